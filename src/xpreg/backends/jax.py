@@ -1,0 +1,173 @@
+"""JAX, on any of its devices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xpreg.backends.base import MEBIBYTE, Array, NativeBackend, T
+from xpreg.errors import InputTypeError
+
+
+@contextmanager
+def _configured(x64: bool, precision: str | None) -> Iterator[None]:
+    with jax.enable_x64(x64), jax.default_matmul_precision(precision):
+        yield
+
+
+def float64_scope() -> AbstractContextManager[object]:
+    return _configured(True, "highest")
+
+
+def _setting(name: str) -> Any:
+    return field(default_factory=lambda: getattr(jax.config, name), compare=False)
+
+
+@dataclass(frozen=True)
+class JaxBackend(NativeBackend):
+    """`place` is (platform, device id), or None for traced arrays."""
+
+    module: str = "jax.numpy"
+    callers_x64: bool = _setting("jax_enable_x64")
+    callers_precision: str | None = _setting("jax_default_matmul_precision")
+
+    differentiable: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return "jax"
+
+    @property
+    def device(self) -> Any:
+        return None if self.traced else _device(*self.place)
+
+    @property
+    def traced(self) -> bool:
+        return self.place is None
+
+    @property
+    def on_host(self) -> bool:
+        return not self.traced and self.place[0] == "cpu"
+
+    @property
+    def wide(self) -> Any:
+        return jax.dtypes.canonicalize_dtype(jnp.float64)
+
+    @property
+    def integer_result(self) -> str:
+        return "float64" if self.callers_x64 else "float32"
+
+    @property
+    def block_bytes(self) -> int:
+        return 2 * MEBIBYTE if self.on_host else super().block_bytes
+
+    def small_on_host(self, width: int) -> bool:
+        return not self.traced and super().small_on_host(width)
+
+    def scope(self) -> AbstractContextManager[object]:
+        # A trace outlives this scope (its backward pass runs later), so it keeps the caller's x64.
+        return _configured(self.callers_x64 or not self.traced, "highest")
+
+    def callers_scope(self) -> AbstractContextManager[object]:
+        return _configured(self.callers_x64, self.callers_precision)
+
+    def free_memory(self) -> int:
+        if self.on_host or not (stats := self.device.memory_stats()):
+            return super().free_memory()
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+
+    def from_host(self, array: Array) -> Array:
+        with self.scope():
+            return jax.device_put(array, self.device)
+
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def synchronize(self, array: Array) -> None:
+        array.block_until_ready()
+
+    def slice_rows(self, array: Array, rows: range) -> Array:
+        if rows.step != 1:
+            return self.take_rows(array, np.arange(rows.start, rows.stop, rows.step))
+        whole = len(rows) == array.shape[0]
+        return self._gathered(array if whole else _slice(array, rows.start, len(rows)))
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        return self._gathered(jnp.take(array, rows, axis=0, mode="clip"))
+
+    def _gathered(self, array: Array) -> Array:
+        """A block of a sharded array, on this one device."""
+        sharded = not isinstance(array, jax.core.Tracer) and len(array.devices()) > 1
+        return jax.device_put(array, self.device) if sharded else array
+
+    def run(self, kernel: Callable[..., T], *arrays: Any, **settings: Any) -> T:
+        result: T = _compiled(kernel, tuple(settings))(self, *arrays, **settings)
+        return result
+
+    def loop(self, step: Callable[..., T], state: T, *sequences: Array) -> T:
+        return jax.lax.scan(lambda carry, items: (step(carry, *items), None), state, sequences)[0]
+
+    def stop_gradient(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
+    def segment_sum(self, values: Array, segments: Array, count: int) -> Array:
+        return jax.ops.segment_sum(values, segments, num_segments=count)
+
+    def qr_r(self, matrix: Array) -> Array:
+        return jnp.linalg.qr(matrix, mode="r")
+
+    def solve_upper(self, R: Array, right: Array, *, transpose: bool = False) -> Array:
+        return jax.lax.linalg.triangular_solve(R, right, left_side=True, transpose_a=transpose)
+
+
+@functools.cache
+def _device(platform: str, number: int) -> Any:
+    return next(device for device in jax.devices(platform) if device.id == number)
+
+
+@functools.cache
+def _compiled(kernel: Callable[..., Any], settings: tuple[str, ...]) -> Any:
+    return jax.jit(kernel, static_argnums=0, static_argnames=settings)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _slice(array: Array, start: int, size: int) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, start, size)
+
+
+def _on(device: Any) -> JaxBackend:
+    return JaxBackend(place=(device.platform, device.id))
+
+
+def of(array: Array) -> JaxBackend:
+    if isinstance(array, jax.core.Tracer):
+        return JaxBackend()
+    return _on(min(array.devices(), key=lambda device: device.id))
+
+
+def default() -> JaxBackend:
+    return of(jax.device_put(np.float32(0)))
+
+
+def devices() -> list[str]:
+    return [f"{device.platform}:{device.id} {device.device_kind}" for device in jax.devices()]
+
+
+def differentiate(
+    value: Callable[[Array, Array], Array], prediction: Array, target: Array
+) -> Array:
+    """The derivative of an elementwise function in its first argument."""
+    try:
+        return jax.grad(lambda point: jnp.sum(value(point, target)))(prediction)
+    except jax.errors.JAXTypeError as error:
+        raise InputTypeError(
+            "JAX cannot differentiate this Custom loss. Write `value` with operators or "
+            "jax.numpy, or pass `derivative`."
+        ) from error

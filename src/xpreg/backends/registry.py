@@ -1,0 +1,125 @@
+"""Find a backend by name or from an array, and move arrays between backends."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpreg.backends.base import Array, Backend
+from xpreg.backends.numpy import HOST
+from xpreg.errors import InputError, InputTypeError, MissingDependencyError
+
+_INSTALL = {
+    "cupy": 'pip install "xpreg[cuda12]" or pip install "xpreg[cuda13]", to match the driver',
+    "jax": 'pip install "xpreg[jax]"',
+    "torch": "pip install torch",
+}
+_DETECT = {"jax": compat.is_jax_array, "cupy": compat.is_cupy_array, "torch": compat.is_torch_array}
+NAMES = ("numpy", *_INSTALL)
+
+
+def _module(name: str) -> Any:
+    try:
+        return importlib.import_module(f"xpreg.backends.{name}")
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"backend={name!r} cannot be imported ({error}). Install it with: {_INSTALL[name]}"
+        ) from error
+
+
+def named(name: str) -> Backend:
+    """The library called `name`, on its default device."""
+    if name not in NAMES:
+        raise InputError(f"backend must be None or one of {', '.join(NAMES)}; got {name!r}.")
+    return HOST if name == "numpy" else _module(name).default()
+
+
+def chosen(name: str | None, natural: Backend) -> Backend:
+    """The backend that `backend=name` means for data that lives on `natural`."""
+    return natural if name is None or name == natural.name else named(name)
+
+
+def devices(name: str) -> list[str]:
+    """The devices that a library finds. Raises where it is not installed."""
+    return ["cpu"] if name == "numpy" else list(_module(name).devices())
+
+
+def of(array: object) -> Backend | None:
+    """Where an array lives, or None for anything that is not an array."""
+    if isinstance(array, np.ndarray | np.generic):
+        return HOST
+    for name, detect in _DETECT.items():
+        if detect(array):
+            backend: Backend = _module(name).of(array)
+            return backend
+    if not hasattr(array, "__array_namespace__"):
+        return None
+    xp, device = compat.array_namespace(array), compat.device(array)
+    if "float64" not in xp.__array_namespace_info__().dtypes(device=device):
+        raise InputTypeError(f"xpreg computes in float64, which {device} lacks. Move the arrays.")
+    return Backend(xp.__name__, device)
+
+
+def common(*values: object) -> Backend:
+    """Where a pure function of `values` runs: in the trace if any is traced, else off the host."""
+    homes = [home for home in map(of, values) if home not in (None, HOST)]
+    if traced := [home for home in homes if home and home.traced]:
+        return traced[0]
+    if len(set(homes)) > 1:
+        places = " and ".join(sorted(set(map(str, homes))))
+        raise InputError(f"The arrays are on {places}. Put them on one device.")
+    return next(filter(None, homes), HOST)
+
+
+def algebra(backend: Backend, width: int) -> Backend:
+    """Where the `width` × `width` stage runs for data on `backend`."""
+    return HOST if backend.small_on_host(width) else backend
+
+
+def move(value: Any, backend: Backend) -> Any:
+    """An array, or nested tuples of arrays, on `backend`. Anything else is left as it is."""
+    if isinstance(value, tuple):
+        moved = [move(item, backend) for item in value]
+        return value._make(moved) if hasattr(value, "_make") else tuple(moved)
+    home = None if value is None or isinstance(value, float | int) else of(value)
+    if home is None or home == backend or (backend.traced and home.name == backend.name):
+        return value
+    return backend.from_host(_portable(home.to_host(value)))
+
+
+def _portable(array: Array) -> Array:
+    """`array` in a dtype that every library has."""
+    if array.dtype.itemsize > 8:
+        return array.astype(np.float64)
+    if array.dtype.kind == "V":  # bfloat16 and other extension floats
+        return array.astype(np.float32)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def foreign_scope(home: Backend) -> AbstractContextManager[object]:
+    """Keep float64 where a user's function calls jax.numpy on another library's arrays."""
+    if home.name == "jax" or "jax" not in sys.modules:
+        return nullcontext()
+    scope: AbstractContextManager[object] = _module("jax").float64_scope()
+    return scope
+
+
+def differentiate(value: Any, prediction: Array, target: Array) -> Array:
+    """JAX's derivative of an elementwise `value(prediction, target)`, for any backend's arrays."""
+    home = of(prediction) or HOST
+    try:
+        jax = _module("jax")
+    except MissingDependencyError as error:
+        raise MissingDependencyError.for_extra(
+            "A Custom loss without `derivative`", "JAX", "jax"
+        ) from error
+    if home.name == "jax":
+        return jax.differentiate(value, prediction, target)
+    backend = jax.default()
+    with backend.scope():
+        return move(jax.differentiate(value, *move((prediction, target), backend)), home)

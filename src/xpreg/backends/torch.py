@@ -1,0 +1,71 @@
+"""PyTorch, on any device that has float64."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from xpreg.backends.base import Array, NativeBackend
+from xpreg.errors import InputTypeError
+
+
+@dataclass(frozen=True)
+class TorchBackend(NativeBackend):
+    module: str = "array_api_compat.torch"
+
+    differentiable: ClassVar[bool] = True
+
+    @property
+    def on_host(self) -> bool:
+        return bool(self.place.type == "cpu")
+
+    def free_memory(self) -> int:
+        if self.place.type != "cuda":
+            return super().free_memory()
+        cached = torch.cuda.memory_reserved(self.place) - torch.cuda.memory_allocated(self.place)
+        return int(torch.cuda.mem_get_info(self.place)[0] + cached)
+
+    def from_host(self, array: Array) -> Array:
+        # PyTorch takes neither read-only arrays nor negative strides.
+        return torch.from_numpy(np.array(array)).to(self.place)
+
+    def to_host(self, array: Array) -> Array:
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+
+    def synchronize(self, array: Array) -> None:
+        if self.place.type == "cuda":
+            torch.cuda.synchronize(self.place)
+
+    def stop_gradient(self, array: Array) -> Array:
+        return array.detach()
+
+    def segment_sum(self, values: Array, segments: Array, count: int) -> Array:
+        return self.zeros(count, values.shape[1]).index_add_(0, segments, values)
+
+    def cholesky(self, matrix: Array) -> Array | None:
+        upper, failure = torch.linalg.cholesky_ex(matrix, upper=True)
+        return None if failure else upper
+
+    def qr_r(self, matrix: Array) -> Array:
+        return torch.linalg.qr(matrix, mode="r").R
+
+    def solve_upper(self, R: Array, right: Array, *, transpose: bool = False) -> Array:
+        return torch.linalg.solve_triangular(R.T if transpose else R, right, upper=not transpose)
+
+
+def of(array: Array) -> TorchBackend:
+    if array.device.type == "mps":
+        raise InputTypeError("xpreg computes in float64, which 'mps' lacks. Pass tensor.cpu().")
+    return TorchBackend(place=array.device)
+
+
+def default() -> TorchBackend:
+    return of(torch.empty(0))
+
+
+def devices() -> list[str]:
+    count = torch.cuda.device_count()
+    return ["cpu", *(f"cuda:{i} {torch.cuda.get_device_name(i)}" for i in range(count))]

@@ -1,0 +1,82 @@
+"""Exceptions and warnings."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+
+class XpregError(Exception):
+    """Base of every error that xpreg raises on purpose."""
+
+
+class InputError(XpregError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument is of a kind that cannot be used."""
+
+
+class TooLargeError(InputError):
+    """The problem's factor would not fit in memory."""
+
+
+class FileError(InputError):
+    """A data file or a saved result cannot be read or written."""
+
+
+class InferenceError(XpregError, ValueError):
+    """The statistic is not defined for this fit."""
+
+
+class MissingDependencyError(XpregError, ImportError, ValueError):
+    """An optional library, or the device that it needs, is absent."""
+
+    @classmethod
+    def for_extra(cls, purpose: str, library: str, extra: str) -> MissingDependencyError:
+        return cls(
+            f"{purpose} needs {library}, which is not installed. "
+            f'Install it with: pip install "xpreg[{extra}]"'
+        )
+
+
+class ConvergenceError(XpregError, RuntimeError):
+    """Descent did not reach the optimum. `fit` holds the last iterate, where there is one."""
+
+    def __init__(self, message: str, fit: Any = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+class DivergenceError(ConvergenceError, ValueError):
+    """The learning rate is too large. `stable_learning_rate` is one that is not."""
+
+    def __init__(self, message: str, stable_learning_rate: float | None = None) -> None:
+        super().__init__(message)
+        self.stable_learning_rate = stable_learning_rate
+
+
+class XpregWarning(UserWarning):
+    """Base of every warning that xpreg gives."""
+
+
+class RankWarning(XpregWarning):
+    """Some columns of a tall design depend on others."""
+
+
+class GridEdgeWarning(XpregWarning):
+    """Cross-validation chose the first or last of the penalties that it was given."""
+
+
+def warn(warning: XpregWarning) -> None:
+    """Warn, pointing at the first caller outside the package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
