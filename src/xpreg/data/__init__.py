@@ -1,0 +1,48 @@
+"""Arrays, frames, files, streams and Dask collections, checked and read as one kind of source."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from xpreg.backends import dask
+from xpreg.data.memory import Reading, open_rows, require_target
+from xpreg.data.partitions import Partitions
+from xpreg.data.schema import EPSILON, ROUNDOFF, Column, Schema, Tally, listing
+from xpreg.data.source import Block, Rows, Source, add, reduce_pairwise
+from xpreg.data.streams import Stream
+from xpreg.progress import SILENT, Progress
+
+__all__ = [
+    "EPSILON",
+    "ROUNDOFF",
+    "Block",
+    "Column",
+    "Reading",
+    "Rows",
+    "Schema",
+    "Source",
+    "Stream",
+    "Tally",
+    "add",
+    "listing",
+    "open_rows",
+    "open_source",
+    "reduce_pairwise",
+]
+
+
+def open_source(
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    groups: Any = None,
+    *,
+    reading: Reading,
+    progress: Progress = SILENT,
+) -> Source:
+    """Arguments in memory or on Dask, as a source."""
+    require_target(y)
+    if any(map(dask.is_collection, (X, y, weights, groups))):
+        return Partitions(X, y, weights, groups, reading)
+    return replace(open_rows(X, y, weights, groups, reading=reading), progress=progress)

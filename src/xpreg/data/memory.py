@@ -1,0 +1,180 @@
+"""Check arguments that are in memory, and open them as rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xpreg import backends
+from xpreg.backends import HOST, Array, Backend, host
+from xpreg.data import frames
+from xpreg.data.groups import open_groups
+from xpreg.data.schema import Column, Schema, feature_names, wider
+from xpreg.data.source import Block, Rows
+from xpreg.data.tables import Dense, Index, Table, open_array
+from xpreg.errors import InputError, InputTypeError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to open rows. `like` is a schema that they must follow."""
+
+    backend: str | Backend | None = None
+    missing: str = "raise"
+    like: Schema | None = None
+    #: Code categories against a reference level, as a model with an intercept needs.
+    reference_level: bool = True
+    #: Keep levels that no row has, so that other rows can be coded the same way.
+    declared_levels: bool = False
+    #: Leave symbolic arrays and gradient records as they are.
+    differentiable: bool = False
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("raise", "drop"):
+            raise InputError(f"missing must be 'raise' or 'drop'; got {self.missing!r}.")
+
+
+def open_rows(
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    groups: Any = None,
+    *,
+    reading: Reading,
+    numbering: Index | None = None,
+) -> Rows:
+    """Shapes and kinds are checked here. Values are checked when a result is not finite."""
+    like = reading.like
+    given = {"X": X, "y": y, "sample_weight": weights}
+    columns = {"X": like and like.columns, "y": _target_columns(y, like)}
+    tables = {
+        name: _open_table(name, value, columns.get(name), reading)
+        for name, value in given.items()
+        if value is not None or name == "X"
+    }
+    labels = None if groups is None else open_groups(groups)
+    _check_shapes(tables, None if labels is None else len(labels.labels), like)
+    backend = _common_backend(tables, given, reading.backend)
+    everything = range(tables["X"].n_rows)
+    rows = Rows(
+        backend,
+        _schema(tables["X"], tables.get("y"), backend, like, weak_y=isinstance(y, list | tuple)),
+        tables["X"],
+        tables.get("y"),
+        tables.get("sample_weight"),
+        labels,
+        everything,
+        everything if numbering is None else numbering,
+    )
+    if reading.missing == "drop":
+        rows = _drop_incomplete(rows)
+    elif labels is not None and labels.missing.any():
+        raise InputError(
+            f"groups has a missing label at row {rows.numbering[labels.missing.argmax()]}. "
+            "Fill it in, or leave out such rows with missing='drop'."
+        )
+    return rows if like else _choose_levels(rows, X, reading)
+
+
+def require_target(y: object) -> None:
+    if y is None:
+        raise InputTypeError("y is None. Pass the target values, one for each row of X.")
+
+
+def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
+    """Several named targets are matched by name, as features are."""
+    if like is None or like.target_names is None or like.n_targets == 1:
+        return None
+    return tuple(map(Column, like.target_names))
+
+
+def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
+    if frames.is_frame(value):
+        return frames.Frame(name, value, columns)
+    table = open_array(name, value)
+    if reading.differentiable or type(table) is not Dense:
+        return table
+    if table.home.traced:
+        raise InputTypeError(
+            f"{name} is a traced array, and a fit must look at values to choose its route. "
+            "Under jax.jit, vmap or grad use xpreg.lstsq."
+        )
+    return Dense(table.home.stop_gradient(table.array), table.home)
+
+
+def _check_shapes(tables: dict[str, Table], n_labels: int | None, like: Schema | None) -> None:
+    X = tables["X"]
+    lengths = {name: table.n_rows for name, table in tables.items()} | {"groups": n_labels}
+    for name, length in lengths.items():
+        if length not in (None, X.n_rows):
+            raise InputError(f"X has {X.n_rows} rows but {name} has {length}. Lengths must agree.")
+    for name, table in tables.items():
+        if table.width == 0:
+            raise InputError(f"{name} is empty: it has no columns.")
+    if "sample_weight" in tables and tables["sample_weight"].width != 1:
+        raise InputError("sample_weight must have one number for each row.")
+    if like is not None and X.width != like.n_features:
+        hint = " A 1-D X is one feature; pass one row as X[None, :]." if X.flat else ""
+        raise InputError(f"X has {X.width} columns, where {like.n_features} are expected.{hint}")
+    if like is not None and "y" in tables and tables["y"].width != like.n_targets:
+        raise InputError(f"y has {tables['y'].width} columns, where {like.n_targets} are expected.")
+
+
+def _common_backend(
+    tables: dict[str, Table], given: dict[str, Any], choice: str | Backend | None
+) -> Backend:
+    home = tables["X"].home
+    if choice is not None:
+        return choice if isinstance(choice, Backend) else backends.chosen(choice, home)
+    for name, table in tables.items():
+        other = table.home
+        placeless = backends.of(given[name]) is None
+        shared_memory = other.name != home.name and other.on_host and home.on_host
+        if not (other == home or placeless or shared_memory):
+            raise InputError(
+                f"X is on {home} but {name} is on {other}. Put them on one device, or choose "
+                "one with backend=."
+            )
+    return home
+
+
+def _schema(
+    X: Table, y: Table | None, backend: Backend, like: Schema | None, *, weak_y: bool
+) -> Schema:
+    dtype = X.dtype or backend.integer_result
+    if y is not None and not weak_y and y.home == X.home:
+        dtype = wider(dtype, y.dtype or backend.integer_result)
+    if like is not None:
+        return replace(like, roundoff=X.roundoff, dtype=dtype)
+    n_targets, flat, names = (1, True, None) if y is None else (y.width, y.flat, y.columns)
+    return Schema(X.roundoff, X.columns, n_targets, flat, feature_names(names), dtype)
+
+
+def _complete(backend: Backend, block: Block) -> Array:
+    xp = backend.xp
+    weights = None if block.weights is None else block.weights[:, None]
+    parts = [backend.cast(part) for part in (block.X, block.y, weights) if part is not None]
+    return ~xp.any(xp.stack([xp.any(xp.isnan(part), axis=1) for part in parts]), axis=0)
+
+
+def _drop_incomplete(rows: Rows) -> Rows:
+    keep = backends.move(rows.map_rows(_complete), HOST)
+    if rows.groups is not None:
+        keep = keep & ~rows.groups.missing
+    if keep.all():
+        return rows
+    index = host.xp.nonzero(keep)[0]
+    return replace(rows, index=index, n_dropped=len(rows) - len(index))
+
+
+def _choose_levels(rows: Rows, X: Any, reading: Reading) -> Rows:
+    table = rows.X
+    if not isinstance(table, frames.Frame):
+        return rows
+    seen_in = None if reading.declared_levels else rows.index
+    columns = table.coding(seen_in, reference=reading.reference_level)
+    if all(column.levels is None for column in columns):
+        return rows
+    table = frames.Frame("X", X, columns)
+    schema = replace(rows.schema, roundoff=table.roundoff, columns=table.columns)
+    return replace(rows, X=table, schema=schema)

@@ -1,0 +1,275 @@
+"""The one kind of row source that every solver reads."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from xpreg import backends
+from xpreg.backends import HOST, Array, Backend
+from xpreg.data.groups import Groups
+from xpreg.data.schema import Schema, Tally
+from xpreg.data.tables import Dense, Index, Table
+from xpreg.errors import InputError
+from xpreg.progress import SILENT, Progress
+
+T = TypeVar("T")
+
+_LEAST_BLOCK_ROWS = 16
+_READS: ContextVar[list[int] | None] = ContextVar("reads", default=None)
+
+
+class Block(NamedTuple):
+    """Some rows on the computing backend, in their stored dtype. X and y are 2-D."""
+
+    X: Array
+    y: Array
+    weights: Array | None
+
+
+def add(first: Any, second: Any) -> Any:
+    """The sum of two arrays, or of two nested tuples of them."""
+    if not isinstance(first, tuple):
+        return None if first is None else first + second
+    sums = list(map(add, first, second))
+    return first._make(sums) if hasattr(first, "_make") else tuple(sums)
+
+
+def reduce_pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
+    """Combine in a balanced tree as the items arrive, so that rounding grows with log n."""
+    pending: list[T] = []
+    for count, item in enumerate(items, start=1):
+        while count % 2 == 0:
+            item, count = combine(pending.pop(), item), count // 2
+        pending.append(item)
+    return functools.reduce(lambda later, earlier: combine(earlier, later), reversed(pending))
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in a larger source a complaint about input arose."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"In {place}: {error}",)
+        raise
+
+
+@contextmanager
+def count_rows_read() -> Iterator[list[int]]:
+    """Collect the length of every block that is read meanwhile, by this thread or for it."""
+    sizes: list[int] = []
+    token = _READS.set(sizes)
+    try:
+        yield sizes
+    finally:
+        _READS.reset(token)
+
+
+class Source(ABC):
+    """Rows in parts, each of which can be held in memory and read more than once."""
+
+    backend: Backend
+    schema: Schema
+
+    @property
+    def algebra(self) -> Backend:
+        """Where the small results of a pass live."""
+        return backends.algebra(self.backend, self.schema.width)
+
+    @abstractmethod
+    def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        """Apply `function` to each part where it lives, and combine the results in order."""
+
+    @abstractmethod
+    def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
+        """Carry a state through the parts in order."""
+
+    def check_values(self) -> None:
+        """Raise at the first value that is not finite, or is a negative weight."""
+        self.map_parts(Rows.check_values, lambda *_: None)
+
+    def count(self) -> Tally:
+        return self.map_parts(operator.attrgetter("tally"), Tally.__add__)
+
+    def reduce(
+        self,
+        kernel: Callable[..., T],
+        *arrays: Any,
+        combine: Callable[[T, T], T] = add,
+        least_rows: int = _LEAST_BLOCK_ROWS,
+        **settings: Any,
+    ) -> T:
+        """Combine `kernel(backend, block, *arrays, **settings)` over all blocks, on `algebra`."""
+
+        def over_part(rows: Rows) -> Any:
+            moved = backends.move(arrays, rows.backend)
+            total = rows.map_blocks(
+                lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),
+                combine,
+                least_rows,
+            )
+            return backends.move(total, rows.algebra)
+
+        return self.map_parts(over_part, combine)
+
+
+@dataclass(frozen=True)
+class Rows(Source):
+    """The rows at `index` of some tables in memory. Messages call row i `numbering[i]`."""
+
+    backend: Backend
+    schema: Schema
+    X: Table
+    y: Table | None
+    weights: Table | None
+    groups: Groups | None
+    index: Index
+    numbering: Index
+    n_dropped: int = 0
+    progress: Progress = field(default=SILENT)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        return function(self)
+
+    def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
+        return function(state, self)
+
+    def select(self, positions: slice | Array) -> Rows:
+        """Some of these rows, with nothing copied."""
+        index = self.index
+        if isinstance(index, range) and not isinstance(positions, slice):
+            return replace(self, index=index.start + index.step * positions, n_dropped=0)
+        return replace(self, index=index[positions], n_dropped=0)
+
+    def snapshot(self) -> Rows:
+        X, y, weights = (t and t.snapshot() for t in (self.X, self.y, self.weights))
+        return replace(self, X=X or self.X, y=y, weights=weights)
+
+    @property
+    def resident(self) -> bool:
+        """Whether reading all rows at once copies nothing."""
+        tables = [table for table in (self.X, self.y, self.weights) if table is not None]
+        in_place = all(type(table) is Dense and table.home == self.backend for table in tables)
+        return in_place and isinstance(self.index, range) and len(self) == self.X.n_rows
+
+    def read(self, index: Index | None = None, *, visited: int | None = None) -> Block:
+        """`visited` is how many of the rows will be used, where that is not all of them."""
+        index = self.index if index is None else index
+        if (sizes := _READS.get()) is not None and self.y is not None:
+            sizes.append(len(index) if visited is None else visited)
+        X, y, weights = (
+            None if table is None else backends.move(table.read(index), self.backend)
+            for table in (self.X, self.y, self.weights)
+        )
+        if weights is not None and weights.ndim > 1:
+            weights = weights[:, 0]
+        return Block(_as_columns(X), _as_columns(y), weights)
+
+    def block_rows(self, least: int = _LEAST_BLOCK_ROWS) -> int:
+        size = max(self.backend.block_bytes, self.X.read_bytes)
+        return max(size // (8 * self.schema.width), least)
+
+    def map_blocks(
+        self,
+        function: Callable[[Index], T],
+        combine: Callable[[T, T], T],
+        least_rows: int = _LEAST_BLOCK_ROWS,
+    ) -> T:
+        """Combine `function(index)` over blocks of nearly one size, in order."""
+        count = -(-len(self) // self.block_rows(least_rows))
+        count = max(1, count + count % 2 * (count > 1))  # An even count shares out better.
+        size = max(1, -(-len(self) // count))
+
+        def over_block(start: int) -> T:
+            index = self.index[start : start + size]
+            result = function(index)
+            self.progress.advance(len(index))
+            return result
+
+        width = self.schema.width
+        footprint = 8 * width * (size + 2 * min(size, width))
+        with self.backend.scope():
+            starts = range(0, max(1, len(self)), size)
+            return self.backend.map_reduce(over_block, starts, combine, footprint)
+
+    def map_rows(self, kernel: Callable[..., Array], *arrays: Any, **settings: Any) -> Array:
+        """`kernel(backend, block, *arrays, **settings)` for every block, joined on `backend`."""
+        moved = backends.move(arrays, self.backend)
+        pieces = self.map_blocks(
+            lambda index: [self.backend.run(kernel, self.read(index), *moved, **settings)],
+            operator.iadd,
+        )
+        with self.backend.scope():
+            return pieces[0] if len(pieces) == 1 else self.backend.xp.concat(pieces)
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        """The counts. Taking them checks the weights."""
+        n_obs, log_weight = len(self), 0.0
+        if self.weights is not None and len(self):
+            weights = replace(self, X=self.weights, y=None, weights=None, progress=SILENT)
+            alone = replace(weights, schema=replace(self.schema, roundoff=(), n_targets=0))
+            invalid, positive, logs = backends.move(alone.reduce(_count_weights), HOST)
+            if invalid:
+                self.check_values()
+            n_obs, log_weight = int(positive), float(logs)
+        return Tally(self.schema, len(self) + self.n_dropped, n_obs, self.n_dropped, log_weight)
+
+    def check_values(self, *, allow_missing: bool = False) -> None:
+        size = self.block_rows()
+        named = [
+            ("sample_weight", self.weights, None),
+            ("X", self.X, self.schema.feature_names),
+            ("y", self.y, self.schema.target_names),
+        ]
+        for start in range(0, len(self), size):
+            index = self.index[start : start + size]
+            for name, table, columns in named:
+                if table is not None:
+                    self._check_block(name, table, columns, index, allow_missing)
+
+    def _check_block(
+        self, name: str, table: Table, columns: Any, index: Index, allow_missing: bool
+    ) -> None:
+        xp = HOST.xp
+        with table.home.scope():
+            values = _as_columns(backends.move(table.read(index), HOST))
+        bad = xp.isinf(values) if allow_missing else ~xp.isfinite(values)
+        if name == "sample_weight":
+            bad |= values < 0
+        if not xp.any(bad):
+            return
+        row, column = divmod(int(xp.argmax(bad)), values.shape[1])
+        value, place = float(values[row, column]), f"row {self.numbering[index[row]]}"
+        if columns or not table.flat:
+            place += f", column {columns[column]!r}" if columns else f", column {column}"
+        if xp.isnan(value):
+            raise InputError(
+                f"{name} has {table.gap} at {place}. Fill it in, or leave out such rows with "
+                "missing='drop'."
+            )
+        if xp.isinf(value):
+            raise InputError(f"{name} has {value} at {place}. Values must be finite.")
+        raise InputError(f"{name} has the negative value {value:g} at {place}. It must be ≥ 0.")
+
+
+def _as_columns(array: Array) -> Array:
+    return array if array is None or array.ndim == 2 else array[:, None]
+
+
+def _count_weights(backend: Backend, block: Block) -> tuple[Array, Array, Array]:
+    xp, weights = backend.xp, backend.cast(block.X)
+    positive = weights > 0
+    logs = xp.log(xp.where(positive, weights, xp.ones_like(weights)))
+    invalid = (weights < 0) | ~xp.isfinite(weights)
+    return xp.count_nonzero(invalid), xp.count_nonzero(positive), xp.sum(logs)

@@ -1,0 +1,167 @@
+"""An iterable of batches as a source, in constant memory."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from xpreg.data.groups import Groups, open_groups
+from xpreg.data.memory import Reading, open_rows, require_target
+from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
+from xpreg.data.tables import Index
+from xpreg.errors import InputError, InputTypeError
+from xpreg.progress import SILENT, Progress
+
+_COPY_BYTES_PER_SECOND = 2e9
+_HANDOVER_SECONDS = 5e-4
+
+
+class Batch(tuple[Any, ...]):
+    """A batch that knows where it came from, and that nothing will write to again."""
+
+    place: str
+    numbering: Index
+
+
+class _Part(NamedTuple):
+    place: str
+    rows: Rows
+    #: Whether reading is slow enough that computing should go on meanwhile.
+    overlap: bool
+
+
+class Stream(Source):
+    """Batches from an iterable, or from a function that returns a fresh iterable each time.
+
+    `again` is the reason why more than one pass is needed, if any.
+    """
+
+    def __init__(
+        self,
+        batches: Any,
+        reading: Reading,
+        groups: Any = None,
+        again: str | None = None,
+        progress: Progress = SILENT,
+    ) -> None:
+        if not (isinstance(batches, Iterable) or callable(batches)) or isinstance(batches, str):
+            raise InputTypeError(
+                f"batches must be an iterable of (X, y) tuples; got {type(batches).__name__}. "
+                "For files use xpreg.read_batches."
+            )
+        if again and isinstance(batches, Iterator):
+            raise InputTypeError(
+                f"{again} reads the data more than once, and this iterator can be read only "
+                "once. Pass a list, or a function that returns a fresh iterator."
+            )
+        self._batches, self._progress = batches, progress
+        self._groups = None if groups is None else open_groups(groups)
+        self._reading = replace(reading, declared_levels=True)
+        self._n_rows: int | None = None
+        self._started: Iterator[_Part] | None = None
+        parts = self._read()
+        first = next(parts, None)
+        if first is None:
+            raise InputError("batches is empty: it has no rows.")
+        self.backend, self.schema = first.rows.backend, first.rows.schema
+        self._reading = replace(self._reading, backend=self.backend, like=self.schema)
+        # A spent iterator, unlike a list, lets go of the first batch.
+        self._started = itertools.chain(iter([first]), parts)
+
+    def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        return reduce_pairwise(combine, self._results(function))
+
+    def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
+        def advance(rows: Rows) -> None:
+            nonlocal state
+            state = function(state, rows)
+
+        for _ in self._results(advance):
+            pass
+        return state
+
+    def _results(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        """Reading stays on the caller's thread, as database cursors need; computing may leave."""
+
+        def compute(part: _Part) -> T:
+            with located(part.place), self.backend.scope():
+                result = function(part.rows)
+            self._progress.advance(len(part.rows))
+            return result
+
+        parts, self._started = self._started or self._read(), None
+        running: Future[T] | None = None
+        with ThreadPoolExecutor(1, thread_name_prefix="xpreg-stream") as worker:
+            while True:
+                with self.backend.callers_scope():
+                    part = next(parts, None)
+                if running is not None:
+                    yield running.result()
+                    running = None
+                if part is None:
+                    return
+                if part.overlap:
+                    running = worker.submit(compute, part)
+                else:
+                    yield compute(part)
+
+    def _read(self) -> Iterator[_Part]:
+        batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
+        n_rows, clock = 0, time.perf_counter()
+        for number, batch in enumerate(batches):
+            waited = time.perf_counter() - clock
+            place = batch.place if isinstance(batch, Batch) else f"batch {number}"
+            with located(place):
+                rows = self._open(batch, n_rows)
+            if rows is not None:
+                n_rows += rows.X.n_rows
+                yield _hand_over(place, rows, waited, owned=isinstance(batch, Batch))
+            clock = time.perf_counter()
+        self._check_length(n_rows)
+
+    def _open(self, batch: Any, first_row: int) -> Rows | None:
+        if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
+            raise InputTypeError(
+                "A batch must be (X, y), (X, y, weights) or (X, y, weights, groups); "
+                f"got {type(batch).__name__}."
+            )
+        X, y, weights, groups = (*batch, None, None)[:4]
+        require_target(y)
+        if _length(X) == 0 == _length(y):
+            return None
+        if self._groups is not None:
+            span = slice(first_row, first_row + (_length(X) or 0))
+            groups = Groups(self._groups.labels[span], self._groups.missing[span])
+        numbering = batch.numbering if isinstance(batch, Batch) else None
+        return open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
+
+    def _check_length(self, n_rows: int) -> None:
+        if self._groups is not None and len(self._groups.labels) != n_rows:
+            raise InputError(f"batches has {n_rows} rows but groups {len(self._groups.labels)}.")
+        if self._n_rows not in (None, n_rows):
+            raise InputError(
+                f"batches gave {self._n_rows} rows on one pass and {n_rows} on the next. "
+                "It must give the same rows each time it is iterated."
+            )
+        self._n_rows = n_rows
+
+
+def _length(value: Any) -> int | None:
+    if shape := getattr(value, "shape", None):
+        return int(shape[0])
+    return len(value) if hasattr(value, "__len__") and shape is None else None
+
+
+def _hand_over(place: str, rows: Rows, waited: float, *, owned: bool) -> _Part:
+    """A reader may refill its buffer, so overlap takes a copy, where the wait pays for one."""
+    if owned:
+        return _Part(place, rows, overlap=True)
+    copy_seconds = 8 * rows.X.n_rows * rows.schema.width / _COPY_BYTES_PER_SECOND
+    if waited < copy_seconds + _HANDOVER_SECONDS:
+        return _Part(place, rows, overlap=False)
+    with located(place):
+        return _Part(place, rows.snapshot(), overlap=True)

@@ -1,0 +1,190 @@
+"""Losses: elementwise functions of (prediction, target), each with a hand-derived derivative."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from xpreg import backends
+from xpreg.backends import HOST, Array
+from xpreg.errors import InputError, InputTypeError
+
+__all__ = ["Custom", "Huber", "LogCosh", "Loss", "Quantile", "Squared"]
+
+Elementwise: TypeAlias = Callable[[Array, Array], Array]
+
+
+def _namespace(array: Array) -> Any:
+    return (backends.of(array) or HOST).xp
+
+
+def _is_between(value: object, low: float, high: float) -> bool:
+    return isinstance(value, numbers.Real) and low < float(value) < high
+
+
+class Loss(ABC):
+    """The cost of one prediction.
+
+    Descent reaches a loss with a sharp bend through wider versions of it: `width` is the range
+    of residuals over which the slope turns. Left out, it is the loss's own.
+    """
+
+    #: Convex, and a function of the residual alone.
+    convex: ClassVar[bool] = True
+    #: Whether `width` has any effect.
+    bends: ClassVar[bool] = True
+
+    @abstractmethod
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        """The loss of each prediction."""
+
+    @abstractmethod
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        """The derivative of `value` in `prediction`."""
+
+    @property
+    def own_width(self) -> float | None:
+        """None means that the width follows the residuals' scale."""
+        return 1.0
+
+    def for_target(self, target: int) -> Loss:
+        """The loss of one target among several."""
+        return self
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """½ r², for the residual r."""
+
+    bends: ClassVar[bool] = False
+
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        return 0.5 * (prediction - target) ** 2
+
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        return prediction - target
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """½ r² up to ``|r| = delta``, and linear beyond.
+
+    `delta` is in the target's units: one number, or one for each target. By default it is 1.345
+    robust standard deviations of the fit's own residuals, and `fit.loss` holds the value.
+    """
+
+    delta: float | tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.delta is None:
+            return
+        many = isinstance(self.delta, tuple | list)
+        values: Any = self.delta if many else [self.delta]
+        if not all(_is_between(value, 0, math.inf) for value in values):
+            raise InputError(f"Huber's delta must be positive and finite; got {self.delta!r}.")
+        object.__setattr__(self, "delta", tuple(map(float, values)) if many else float(values[0]))
+
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        slope = self.derivative(prediction, target, width)
+        return slope * (prediction - target - 0.5 * slope)
+
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        if width is None and (width := self.own_width) is None:
+            raise InputError("On its own, Huber needs one number as delta. A fit's is in fit.loss.")
+        residual = prediction - target
+        return _namespace(residual).clip(residual, -width, width)
+
+    @property
+    def own_width(self) -> float | None:
+        return self.delta if isinstance(self.delta, float) else None
+
+    def for_target(self, target: int) -> Loss:
+        return Huber(self.delta[target]) if isinstance(self.delta, tuple) else self
+
+
+@dataclass(frozen=True)
+class LogCosh(Loss):
+    """log cosh r."""
+
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        width = 1.0 if width is None else width
+        scaled = (prediction - target) / width
+        xp = _namespace(scaled)
+        # This form neither overflows nor cancels. Past 20 the slope is 1 to the last bit.
+        inner = xp.clip(scaled, -20.0, 20.0)
+        return width * (xp.log1p(2 * xp.sinh(0.5 * inner) ** 2) + xp.abs(scaled - inner))
+
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        residual = prediction - target
+        return _namespace(residual).tanh(residual if width is None else residual / width)
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss: `q` for each unit that the target lies above, 1 − `q` below."""
+
+    q: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not _is_between(self.q, 0, 1):
+            raise InputError(f"Quantile's q must lie strictly between 0 and 1; got {self.q!r}.")
+        object.__setattr__(self, "q", float(self.q))
+
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        residual = prediction - target
+        xp = _namespace(residual)
+        if width is None:
+            return xp.maximum((1 - self.q) * residual, -self.q * residual)
+        return (0.5 - self.q) * residual + 0.5 * xp.sqrt(residual**2 + width**2)
+
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        residual = prediction - target
+        xp = _namespace(residual)
+        side = xp.sign(residual) if width is None else residual / xp.sqrt(residual**2 + width**2)
+        return (0.5 - self.q) + 0.5 * side
+
+    @property
+    def own_width(self) -> float:
+        return 0.0
+
+
+class Custom(Loss):
+    """Any differentiable loss, as elementwise functions of (prediction, target).
+
+    Where `derivative` is left out, JAX supplies it.
+    """
+
+    convex: ClassVar[bool] = False
+    bends: ClassVar[bool] = False
+
+    def __init__(self, value: Elementwise, derivative: Elementwise | None = None) -> None:
+        if not callable(value) or not (derivative is None or callable(derivative)):
+            raise InputTypeError("Custom takes functions of (prediction, target).")
+        self._value, self._derivative = value, derivative
+
+    def __repr__(self) -> str:
+        return f"Custom({getattr(self._value, '__name__', '...')})"
+
+    def value(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        return _call_elementwise("value", self._value, prediction, target)
+
+    def derivative(self, prediction: Array, target: Array, width: Array = None) -> Array:
+        if self._derivative is None:
+            return backends.differentiate(self.value, prediction, target)
+        return _call_elementwise("derivative", self._derivative, prediction, target)
+
+
+def _call_elementwise(name: str, function: Elementwise, prediction: Array, target: Array) -> Array:
+    home = backends.of(prediction) or HOST
+    with backends.foreign_scope(home):
+        result = function(prediction, target)
+    if (shape := getattr(result, "shape", ())) != prediction.shape:
+        raise InputError(
+            f"Custom's {name} must return one number for each prediction: "
+            f"got shape {tuple(shape)} for {tuple(prediction.shape)}. Do not sum or average."
+        )
+    return result if home.traced else backends.move(result, home)
