@@ -1,0 +1,189 @@
+"""A factor as accurate as Householder QR's, from one Gram matrix and at most one more pass.
+
+Rounding in a Gram matrix with unit diagonal is about ε, so a direction with eigenvalue λ is
+known to ε/λ. Directions where that is too coarse are measured again from the data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xpreg.backends import Array, Backend
+from xpreg.closed_form import moments
+from xpreg.closed_form.moments import Moments, Origin
+from xpreg.data import EPSILON, Rows
+from xpreg.errors import InputError
+from xpreg.linalg import diagonal_matrix, least_singular_value, nonzero, power_of_two
+
+#: Eigenvalues below this are measured again, once a second pass is due.
+_WEAK = 1e-2
+#: Eigenvalues below this are too rough to take part in the first estimate of the coefficients.
+_UNRESOLVED = 1e-13
+_LEAST_FLOAT32_FEATURES = 32
+
+
+@dataclass(frozen=True)
+class _Precision:
+    """Limits on the least eigenvalue and on the share of y's variance left in the residual."""
+
+    one_pass: float
+    residual: float
+    #: Down to here, measuring the residual again is enough for the least-squares solution.
+    polish: float
+    #: Sums of squares within this factor of 1 have neither overflowed nor underflowed.
+    span: float
+
+
+_FLOAT64 = _Precision(one_pass=1e-3, residual=1e-6, polish=1e-5, span=1e240)
+_FLOAT32 = _Precision(one_pass=0.5, residual=0.1, polish=0.05, span=1e24)
+
+
+def triangle(rows: Rows, shift: Array, *, solution_only: bool) -> Array:
+    """R for `Factor`. With `solution_only`, R need be exact only at the least-squares solution."""
+    if solution_only and _float32_pays(rows):
+        narrow = Origin(rows.algebra.cast(shift, rows.algebra.xp.float32))
+        exact_shift = bool(rows.algebra.xp.all(narrow.shift == shift))
+        gram = _Gram.measure(rows, narrow, _FLOAT32) if exact_shift else None
+        if gram is not None and (R := gram.by_cholesky(may_polish=True)) is not None:
+            return R
+    gram = _Gram.measure(rows, Origin(shift), _FLOAT64) or _rescaled(rows, shift)
+    R = gram.by_cholesky(may_polish=solution_only)
+    return gram.by_second_pass() if R is None else R
+
+
+def _float32_pays(rows: Rows) -> bool:
+    wide_enough = rows.schema.n_features >= _LEAST_FLOAT32_FEATURES
+    return rows.backend.quick_float32 and rows.schema.dtype == "float32" and wide_enough
+
+
+def _rescaled(rows: Rows, shift: Array) -> _Gram:
+    rows.check_values()
+    scale = power_of_two(rows.algebra, moments.peaks(rows, shift))
+    if (gram := _Gram.measure(rows, Origin(shift, scale), _FLOAT64)) is None:
+        raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
+    return gram
+
+
+@dataclass(frozen=True)
+class _Gram:
+    """The moments of Z = [F, Y] with every column scaled to unit length."""
+
+    rows: Rows
+    origin: Origin
+    precision: _Precision
+    norms: Array
+    features: Array
+    targets: Array
+
+    @classmethod
+    def measure(cls, rows: Rows, origin: Origin, precision: _Precision) -> _Gram | None:
+        """None where the sums are not finite, or left the range of their dtype."""
+        backend, xp = rows.algebra, rows.algebra.xp
+        products, squares = moments.gram(rows, origin)
+        split = products.shape[0]
+        squares = xp.concat([xp.linalg.diagonal(products), squares])
+        in_range = (squares > 1 / precision.span) & (squares < precision.span)
+        if not xp.all(in_range):
+            touched = xp.any(products != 0, axis=0) | (squares != 0)
+            if not xp.all(in_range | ~touched) or not squares[0] > 0:
+                return None
+        norms = xp.sqrt(squares)
+        divisors = nonzero(backend, norms)
+        products = products / divisors
+        products /= divisors[:split, None]
+        features = products[:, :split]
+        if xp.any(absent := norms[:split] == 0):
+            # A column of zeros borrows a unit length here, and `_unscaled` takes it back.
+            features = features + diagonal_matrix(backend, backend.cast(absent))
+        return cls(rows, origin, precision, norms, features, products[:, split:])
+
+    @property
+    def backend(self) -> Backend:
+        return self.rows.algebra
+
+    @property
+    def split(self) -> int:
+        return int(self.features.shape[0])
+
+    def by_cholesky(self, *, may_polish: bool) -> Array | None:
+        """R, or None where the features are too nearly dependent."""
+        backend, xp, limits = self.backend, self.backend.xp, self.precision
+        if (R := backend.cholesky(self.features)) is None:
+            return None
+        least = least_singular_value(backend, R[1:, 1:]) ** 2
+        if least < (limits.polish if may_polish else limits.one_pass):
+            return None
+        explained = backend.solve_upper(R, self.targets, transpose=True)
+        present = backend.cast(self.norms[self.split :] > 0)
+        left = present - xp.sum(explained**2, axis=0)
+        if least < limits.one_pass or xp.any(left < limits.residual * present):
+            nothing = backend.zeros(self.split, 0)
+            anchor, (_, squares), crossed = self._project(
+                nothing, backend.solve_upper(R, explained)
+            )
+            correction = backend.solve_upper(R, crossed, transpose=True)
+            explained = R @ anchor + correction
+            left = squares - xp.sum(correction**2, axis=0)
+        return self._unscaled(xp.concat([R, explained], axis=1), left)
+
+    def by_second_pass(self) -> Array:
+        backend, xp, split = self.backend, self.backend.xp, self.split
+        values, vectors = xp.linalg.eigh(self.features)
+        weak = int(xp.count_nonzero(values < _WEAK))
+        # Past a half, measuring all directions costs less than tying the weak to the strong.
+        weak = split if 2 * weak > split else weak
+        inverse = xp.where(values > _UNRESOLVED, 1 / nonzero(backend, values), 0.0)
+        estimate = vectors @ (inverse[:, None] * (vectors.T @ self.targets))
+        anchor, (products, squares), crossed = self._project(vectors[:, :weak], estimate)
+        if weak < split:
+            ties = vectors[:, weak:].T @ crossed
+            products = xp.concat(
+                [
+                    xp.concat([products[:, :weak], ties[:, :weak].T, products[:, weak:]], axis=1),
+                    xp.concat(
+                        [ties[:, :weak], diagonal_matrix(backend, values[weak:]), ties[:, weak:]],
+                        axis=1,
+                    ),
+                ]
+            )
+        root, correction = _square_root(backend, products[:, :split], products[:, split:])
+        root = root @ vectors.T
+        top = backend.qr_r(xp.concat([root, root @ anchor + correction], axis=1))
+        return self._unscaled(top, squares - xp.sum(correction**2, axis=0))
+
+    def _project(self, directions: Array, anchor: Array) -> tuple[Array, Moments, Array]:
+        """`moments.project` in scaled units, and the anchor as the pass rounded it."""
+        backend, xp, split = self.backend, self.backend.xp, self.split
+        norms, dtype = nonzero(backend, self.norms), self.origin.shift.dtype
+        of_features, of_targets, weak = norms[:split, None], norms[split:], directions.shape[1]
+        raw_anchor = backend.cast(anchor * of_targets / of_features, dtype)
+        raw_directions = backend.cast(directions / of_features, dtype)
+        (products, squares), crossed = moments.project(
+            self.rows, self.origin, raw_directions, raw_anchor, cross=weak < split
+        )
+        columns = xp.concat([xp.ones_like(norms[:weak]), of_targets])
+        return (
+            backend.cast(raw_anchor) * of_features / of_targets,
+            Moments(products / columns, squares / of_targets**2),
+            None if crossed is None else crossed / of_features / columns,
+        )
+
+    def _unscaled(self, top: Array, left: Array) -> Array:
+        xp = self.backend.xp
+        residual = xp.concat([self.backend.zeros(self.split), xp.sqrt(xp.clip(left, 0.0, None))])
+        R = xp.concat([top, residual[None, :]])
+        R *= self.norms if self.origin.scale is None else self.norms * self.origin.scale
+        return R
+
+
+def _square_root(backend: Backend, gram: Array, right: Array) -> tuple[Array, Array]:
+    """S with SᵀS = gram, and C with SᵀC = right, for a `gram` that may be singular."""
+    xp = backend.xp
+    norms = nonzero(backend, xp.sqrt(xp.linalg.diagonal(gram)))
+    values, vectors = xp.linalg.eigh(gram / norms / norms[:, None])
+    resolved = backend.cast(values > 4 * EPSILON * xp.max(values))[:, None]
+    roots = nonzero(backend, xp.sqrt(xp.abs(values)))[:, None]
+    return (
+        resolved * roots * vectors.T * norms,
+        resolved / roots * (vectors.T @ (right / norms[:, None])),
+    )
