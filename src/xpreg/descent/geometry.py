@@ -1,0 +1,154 @@
+"""Coordinates in which the squared cost is round, measured from every row.
+
+A sample would miss a rare column or a heavy row. Narrow data is whitened exactly, for the price
+of a few gradient passes. Wide data is only centred and scaled, which keeps every pass O(nd).
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xpreg.backends import Array, Backend
+from xpreg.closed_form import Summary, System, pilot, summarise
+from xpreg.closed_form.moments import Origin, design
+from xpreg.data import EPSILON, Block, Rows, Source, Tally
+from xpreg.errors import InputError
+from xpreg.factor import factor_bytes, fits_in_memory
+from xpreg.linalg import column_norms, nonzero
+from xpreg.problem import Problem
+
+_NARROW = 256
+
+
+class Coordinates(NamedTuple):
+    """Maps a step θ to a change in [intercept, coef] that moves predictions by about ‖θ‖.
+
+    `matrix` is d × rank, or a vector that stands for a diagonal. `free` is 1 with an intercept.
+    """
+
+    matrix: Array
+    centre: Array
+    free: float
+
+    def expand(self, backend: Backend, step: Array) -> Array:
+        coef = self.matrix * step[1:] if self.matrix.ndim == 1 else self.matrix @ step[1:]
+        level = self.free * (step[:1] - backend.xp.vecdot(self.centre, coef))
+        return backend.xp.concat([level, coef])
+
+    def contract(self, backend: Backend, gradient: Array) -> Array:
+        """The transpose of `expand`."""
+        level = self.free * gradient[:1]
+        slopes = gradient[1:] - self.centre * level
+        slopes = self.matrix * slopes if self.matrix.ndim == 1 else slopes @ self.matrix
+        return backend.xp.concat([level, slopes])
+
+
+@dataclass(frozen=True)
+class Survey:
+    """For each column of [X, y]: a typical value, the mean less that, the standard deviation."""
+
+    tally: Tally
+    weight: float
+    shift: Array
+    offset: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, summary: Summary) -> Survey:
+        factor = summary.factor
+        spread = column_norms(factor.backend, factor.R[1:, 1:]) / factor.root_weight
+        return cls(summary.tally, factor.root_weight**2, factor.shift, factor.offset, spread)
+
+    def __add__(self, other: Survey) -> Survey:
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        weight = self.weight + other.weight
+        share = light.weight / weight if weight else 0.0
+        apart = (light.shift - heavy.shift) + (light.offset - heavy.offset)
+        variance = (1 - share) * (heavy.spread**2 + share * apart**2) + share * light.spread**2
+        offset = heavy.offset + share * apart
+        return Survey(self.tally + other.tally, weight, heavy.shift, offset, variance**0.5)
+
+
+class Geometry:
+    """The survey of a source and its coordinates, shared by all targets."""
+
+    def __init__(self, source: Source, problem: Problem) -> None:
+        self.source, self.problem, self.backend = source, problem, source.algebra
+        self.system: System | None = None
+        if source.schema.n_features <= _NARROW:
+            self.whiten()
+            assert self.system is not None
+            self.survey = Survey.of(self.system.summary)
+            return
+        self.survey = source.map_parts(_survey, Survey.__add__)
+        self.survey.tally.require_observations()
+        # With more columns than rows, only whitening leads to the slopes of least norm.
+        if self.survey.tally.n_obs <= source.schema.n_features + 1 and self.can_whiten:
+            self.whiten()
+
+    @property
+    def can_whiten(self) -> bool:
+        schema = self.source.schema
+        size = factor_bytes(self.survey.tally.n_rows, schema.n_features, schema.width)
+        return self.system is None and fits_in_memory(self.backend, size)
+
+    def whiten(self) -> None:
+        self.system = System(summarise(self.source, solution_only=True), self.problem)
+
+    @functools.cached_property
+    def sizes(self) -> Array:
+        """The root mean square of each column of [X, y], about the point the plane must cross."""
+        survey = self.survey
+        if self.problem.fit_intercept:
+            return survey.spread
+        return self.backend.xp.hypot(survey.spread, survey.shift + survey.offset)
+
+    def coordinates(self, shift: Array | None) -> Coordinates:
+        """For a model that subtracts `shift` from X."""
+        xp, survey, width = self.backend.xp, self.survey, self.source.schema.n_features
+        centre = survey.offset[:width] + (survey.shift[:width] if shift is None else 0.0)
+        if self.system is not None:
+            matrix = self.system.whitener * math.sqrt(survey.weight)
+        else:
+            sizes = self.sizes[:width]
+            roundoff = xp.asarray(
+                survey.tally.schema.roundoff, dtype=sizes.dtype, device=self.backend.device
+            )
+            varies = sizes > 2 * roundoff * xp.abs(survey.shift[:width])
+            curvature = sizes**2 + self.problem.alpha / survey.weight
+            matrix = xp.where(varies, 1 / xp.sqrt(nonzero(self.backend, curvature)), 0.0)
+        return Coordinates(matrix, centre, float(self.problem.fit_intercept))
+
+    @property
+    def noise(self) -> float:
+        """The relative rounding of a gradient in these coordinates."""
+        return EPSILON * (1.0 if self.system is None else self.system.amplification)
+
+
+def _survey(rows: Rows) -> Survey:
+    xp, zeros = rows.algebra.xp, rows.algebra.zeros(rows.schema.width - 1)
+    if rows.tally.n_obs == 0:
+        rows.check_values()
+        return Survey(rows.tally, 0.0, zeros, zeros, zeros)
+    shift, offset, variance = pilot(rows), zeros, zeros
+    for attempt in range(3):
+        if attempt and xp.all(offset**2 <= 1e4 * variance):
+            break
+        shift = shift + offset
+        sums, squares = rows.reduce(_survey_kernel, Origin(shift))
+        if not xp.all(xp.isfinite(squares)):
+            rows.check_values()
+            raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
+        offset = sums[1:] / sums[0]
+        variance = xp.clip(squares[1:] / sums[0] - offset**2, 0.0, None)
+    return Survey(rows.tally, float(sums[0]), shift, offset, xp.sqrt(variance))
+
+
+def _survey_kernel(backend: Backend, block: Block, origin: Origin) -> tuple[Array, Array]:
+    Z = design(backend, block, origin)
+    sums = Z[:, 0] @ Z
+    Z *= Z
+    return sums, backend.xp.ones_like(Z[:, 0]) @ Z

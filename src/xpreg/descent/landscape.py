@@ -1,0 +1,135 @@
+"""One target's cost over a whole source, seen in the geometry's coordinates."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xpreg.backends import Array
+from xpreg.data import EPSILON
+from xpreg.descent.geometry import Geometry
+from xpreg.descent.objective import Model, penalty_gradient, sums_kernel
+from xpreg.descent.scale import robust_scale
+from xpreg.linalg import norm
+
+#: Columns this many standard deviations from zero are shifted before they meet a coefficient.
+_FAR = 1e3
+_TINY = 1e-140
+
+
+class Findings(NamedTuple):
+    """What one full pass finds. Only `cost` and `rss` are sums; the rest are per unit weight."""
+
+    model: Model
+    cost: float
+    rss: float
+    relaxed: float
+    #: The gradient in [intercept, coef], and in the geometry's coordinates.
+    raw_gradient: Array
+    gradient: Array
+    #: Root mean squares of the loss's derivative, which bounds the gradient, and of the residual.
+    slope: float
+    residual: float
+    #: For a loss that is linear on each side, the duality gap at a stationary point.
+    gap: float
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.relaxed + self.slope)
+
+
+class Landscape:
+    """With `shifted`, large offsets are taken out of X and y, so that they cost no digits."""
+
+    def __init__(self, geometry: Geometry, target: int, *, shifted: bool) -> None:
+        self.geometry, self.source, self.problem = geometry, geometry.source, geometry.problem
+        self.backend, self.target = geometry.backend, target
+        self.loss = self.problem.loss.for_target(target)
+        xp, survey, width = self.backend.xp, geometry.survey, self.source.schema.n_features
+        shifted = shifted and self.problem.fit_intercept
+        typical, spread = survey.shift[:width], survey.spread[:width]
+        far = shifted and bool(xp.any((xp.abs(typical) > _FAR * spread) & (spread > 0)))
+        self.shift = typical if far else None
+        self.level = float(survey.shift[width + target]) if shifted and self.loss.convex else 0.0
+        self.target_size = float(geometry.sizes[width + target])
+        self.coordinates = geometry.coordinates(self.shift)
+        self._feature_sizes = xp.hypot(spread, self.coordinates.centre)
+
+    def model(self, coef: Array, intercept: Array) -> Model:
+        xp = self.backend.xp
+        level = (
+            intercept - self.level + (0.0 if self.shift is None else xp.vecdot(self.shift, coef))
+        )
+        return Model(
+            xp.concat([xp.reshape(level, (1,)), coef]), self.target, self.shift, self.level
+        )
+
+    def parameters(self, model: Model) -> tuple[Array, Array]:
+        """(coef, intercept), which `model` undoes."""
+        coef = model.point[1:]
+        shifted = 0.0 if self.shift is None else self.backend.xp.vecdot(self.shift, coef)
+        return coef, (self.level - shifted) + model.point[0]
+
+    def moved(self, model: Model, step: Array) -> Model:
+        return model._replace(point=model.point + self.coordinates.expand(self.backend, step))
+
+    def read(self, model: Model) -> Findings:
+        backend, alpha, weight = self.backend, self.problem.alpha, self.geometry.survey.weight
+        own = self.loss.own_width
+        relaxed = model.width is not None and own is not None and model.width != own
+        sums = self.source.reduce(sums_kernel, model, loss=self.loss, relaxed=relaxed)
+        penalty = 0.5 * alpha * norm(backend, model.point[1:]) ** 2 if alpha else 0.0
+        raw_gradient = (sums.gradient + penalty_gradient(backend, model.point, alpha)) / weight
+        return Findings(
+            model,
+            cost=float(sums.cost) + penalty,
+            rss=float(sums.residuals),
+            relaxed=(float(sums.relaxed) + penalty) / weight,
+            raw_gradient=raw_gradient,
+            gradient=self.coordinates.contract(backend, raw_gradient),
+            slope=math.sqrt(float(sums.slopes) / weight),
+            residual=math.sqrt(float(sums.residuals) / weight),
+            gap=float(sums.cost - sums.dual) / weight,
+        )
+
+    def rounding(self, model: Model) -> float:
+        """How far rounding moves a prediction."""
+        xp = self.backend.xp
+        terms = xp.vecdot(xp.abs(model.point[1:]), self._feature_sizes) + xp.abs(model.point[0])
+        return 4 * EPSILON * float(terms) + _TINY
+
+    def fits_exactly(self, here: Findings) -> bool:
+        exact = here.residual <= self.rounding(here.model)
+        return exact and self.loss.convex and not self.problem.alpha
+
+    def allowance(self, here: Findings, tolerance: float) -> float:
+        """The largest gradient at a point within `tolerance` of the optimum, or within rounding.
+
+        In these coordinates the squared cost's gradient is the distance itself, in fitted values.
+        """
+        allowed = max(tolerance, self.geometry.noise) * here.slope
+        if self.problem.is_squared:
+            return max(allowed, tolerance * self.target_size, self.rounding(here.model))
+        return allowed
+
+    def is_optimum(self, here: Findings, tolerance: float) -> bool:
+        stationary = norm(self.backend, here.gradient) <= self.allowance(here, tolerance)
+        return stationary or self.fits_exactly(here)
+
+    def scale(self, model: Model, guess: float, tolerance: float) -> float:
+        """A robust standard deviation of the residuals."""
+        floor = 256 * self.rounding(model)
+        return float(robust_scale(self.source, model, guess, floor, tolerance))
+
+    def within_row_space(self, model: Model) -> Model:
+        """`model` without the part of its coefficients that a singular design cannot see."""
+        system = self.geometry.system
+        if system is None or system.basis is None:
+            return model
+        coef = model.point[1:, None]
+        coef = system.apply_inverse(system.A.T @ (system.A @ coef) + self.problem.alpha * coef)[
+            :, 0
+        ]
+        xp, centre = self.backend.xp, self.coordinates.free * self.coordinates.centre
+        level = model.point[:1] + xp.vecdot(centre, model.point[1:] - coef)
+        return model._replace(point=xp.concat([level, coef]))

@@ -1,0 +1,63 @@
+"""Reach a loss with a sharp bend through ever narrower smooth versions of it."""
+
+from __future__ import annotations
+
+import math
+
+from xpreg.descent.landscape import Findings, Landscape
+from xpreg.descent.objective import Model
+from xpreg.descent.scale import HUBER_THRESHOLD
+
+_SHRINK = 8.0
+_MOST_THRESHOLDS = 60
+
+
+class Narrowing:
+    """Chooses the loss's width. Once `final`, descent has only to converge.
+
+    The goal is the loss's own width; zero for a quantile, which ends on its duality gap; or
+    None for Huber's default, which ends when it agrees with the residuals that it leaves.
+    """
+
+    def __init__(self, landscape: Landscape, start: Model, tolerance: float) -> None:
+        self._landscape, self._tolerance = landscape, tolerance
+        self._goal = landscape.loss.own_width
+        self._change, self._stages = 1.0, 0
+        self.width: float | None = None
+        self.final = True
+        if landscape.loss.bends:
+            self._scale = landscape.scale(start, landscape.target_size, 0.5)
+            wide = HUBER_THRESHOLD * self._scale
+            self.width = max(wide, self._goal or 0.0)
+            self.final = self.width == self._goal
+
+    @property
+    def slack(self) -> float:
+        """A stage is over when the next step would move predictions by less than this."""
+        return 0.2 * (self.width or 0.0) * self._change
+
+    @property
+    def tolerance(self) -> float:
+        """For the gradient. A quantile's cost is settled long before its gradient is small."""
+        return max(self._tolerance, 1e-7) if self._goal == 0 else self._tolerance
+
+    def advance(self, here: Findings) -> None:
+        assert self.width is not None
+        landscape, self._stages = self._landscape, self._stages + 1
+        floor = 1024 * landscape.rounding(here.model)
+        if self._goal is None:
+            self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
+            width = HUBER_THRESHOLD * self._scale
+            self._change, self.width = min(1.0, abs(math.log(width / self.width))), width
+            settled = self._change <= 100 * self._tolerance + floor / width
+            self.final = settled or self._stages >= _MOST_THRESHOLDS
+            return
+        if self.width * _SHRINK**2 > self._scale:
+            self._scale = landscape.scale(here.model, self._scale, 0.5)
+        # Outliers swell the cost without making the answer any less sharp.
+        typical = min(here.relaxed, self._scale * here.slope)
+        if self._goal == 0 and (here.gap <= 10 * self._tolerance * typical or self.width <= floor):
+            self.final = True
+            return
+        self.width = max(min(self.width / _SHRINK, self._scale), self._goal or floor / 2)
+        self.final = self.width == self._goal

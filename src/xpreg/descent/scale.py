@@ -1,0 +1,45 @@
+"""A robust scale of the residuals, from sums alone, so that streams and Dask can take it."""
+
+from __future__ import annotations
+
+from xpreg.backends import Array, Backend
+from xpreg.data import Block, Source
+from xpreg.descent.objective import Model, predict, weighted
+
+#: Huber's threshold in standard deviations, for 95% efficiency under Gaussian noise.
+HUBER_THRESHOLD = 1.345
+#: The s at which the mean of r²/(r² + s²) is ½, for standard normal r.
+_GAUSSIAN_SCALE = 0.6120031809624807
+_MOST_STEPS = 60
+_LEAST = 1e-30
+
+
+def robust_scale(
+    source: Source, model: Model, guess: Array, floor: Array, tolerance: float
+) -> Array:
+    """The M-estimate with 50% breakdown, in units of a Gaussian's standard deviation.
+
+    Newton's method on log s. Traced arrays take every step, having no value to stop on.
+    """
+    backend, xp = source.algebra, source.algebra.xp
+    floor = backend.zeros() + floor
+    scale, reach = xp.maximum(backend.zeros() + guess, floor), backend.zeros() + 4.0
+    step = backend.zeros()
+    for _ in range(_MOST_STEPS):
+        excess, slope = source.reduce(_balance_kernel, model, _GAUSSIAN_SCALE * scale)
+        # Halving the reach at each overshoot keeps Newton's method from cycling.
+        reach = xp.where(excess * step < 0, 0.5 * xp.abs(step), reach)
+        step = xp.clip(excess / xp.clip(slope, _LEAST * xp.abs(excess), None), -reach, reach)
+        step = xp.where(excess == 0, 0.0, step)
+        scale, previous = xp.maximum(scale * xp.exp(step), floor), scale
+        if not backend.traced and not xp.abs(scale / previous - 1) > tolerance:
+            break
+    return scale
+
+
+def _balance_kernel(backend: Backend, block: Block, model: Model, s: Array) -> tuple[Array, Array]:
+    xp = backend.xp
+    _, prediction, target = predict(backend, block, model)
+    inside = 1 / (1 + ((prediction - target) / s) ** 2)
+    excess, slope = 0.5 - inside, 2 * inside * (1 - inside)
+    return xp.sum(weighted(backend, block, excess)), xp.sum(weighted(backend, block, slope))

@@ -1,0 +1,144 @@
+"""Descent with nothing to tune."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xpreg.backends import Array
+from xpreg.descent.driver import Descent, Iterate
+from xpreg.descent.landscape import Landscape
+from xpreg.descent.narrowing import Narrowing
+from xpreg.descent.objective import Model
+from xpreg.descent.quasi_newton import Curvature, line_search
+from xpreg.descent.variance_reduction import Sweeps
+from xpreg.errors import InputError
+from xpreg.linalg import norm
+
+#: Whitening this many columns costs about one gradient pass.
+_COLUMNS_PER_PASS = 32
+_LEAST_PATIENCE = 30
+#: Where rounding stops all progress, a gradient this small beside the slopes is the optimum.
+_ROUNDED_GRADIENT = 1e-5
+
+
+@dataclass(frozen=True)
+class GradientDescent(Descent):
+    """Mini-batch descent that finds its own scaling, preconditioner, step and batch size.
+
+    It stops when the fitted values are within `tol` of the optimum's, relative to the target's
+    spread. Unless `max_epochs` is set, failing to get there raises `ConvergenceError`.
+    """
+
+    batch_size: int | None = None
+    max_epochs: int | None = None
+    seed: int = 0
+
+    shifts_data: ClassVar[bool] = True
+
+    def epochs(self, landscape: Landscape, start: Model) -> Iterator[Iterate]:
+        search = _Search(self, landscape, landscape.within_row_space(start))
+        while True:
+            yield search.epoch()
+
+
+class _Search:
+    """Each epoch proposes a step, from a sweep or from all rows, and a full pass checks it."""
+
+    def __init__(self, solver: GradientDescent, landscape: Landscape, start: Model) -> None:
+        self._landscape = landscape
+        self._narrowing = Narrowing(landscape, start, solver.tol)
+        self._here = landscape.read(start._replace(width=self._narrowing.width))
+        if not self._here.finite:
+            raise InputError(
+                "The loss or its derivative is not finite where descent starts. Check its "
+                "formula at a prediction of zero, rescale y, or pass a warm_start."
+            )
+        self._first_slope = self._here.slope
+        self._curvature = Curvature(landscape, self._here)
+        self._sweeps = Sweeps(landscape, solver.batch_size, solver.seed)
+        self._epochs = self._stalls = 0
+
+    def epoch(self) -> Iterate:
+        if self._converged():
+            return Iterate(self._here, converged=True)
+        self._epochs += 1
+        self._whiten_if_due()
+        if not (self._sweeps.active and self._sweep()):
+            self._step_from_all_rows()
+        stuck = self._stalls >= 2 and self._narrowing.final
+        converged = self._converged() or (stuck and self._at_rounding_level())
+        return Iterate(self._here, converged, stuck and not converged)
+
+    def _converged(self) -> bool:
+        landscape, here, narrowing = self._landscape, self._here, self._narrowing
+        if not narrowing.final:
+            return landscape.fits_exactly(here)
+        if not landscape.is_optimum(here, narrowing.tolerance):
+            return False
+        if landscape.geometry.system is not None or not landscape.problem.is_squared:
+            return True
+        # Columns that are only scaled may hide a long way behind a small gradient.
+        direction = self._curvature.direction(here.gradient)
+        excess = -float(landscape.backend.xp.vecdot(direction, here.gradient))
+        return excess**0.5 <= landscape.allowance(here, narrowing.tolerance)
+
+    def _at_rounding_level(self) -> bool:
+        here, landscape = self._here, self._landscape
+        allowed = max(_ROUNDED_GRADIENT, 100 * landscape.geometry.noise) * here.slope
+        vanished = here.slope <= 1e-6 * self._first_slope
+        vanished = vanished or here.residual <= 1e4 * landscape.rounding(here.model)
+        return vanished or norm(landscape.backend, here.gradient) <= allowed
+
+    def _whiten_if_due(self) -> None:
+        """Whiten wide data after all, once the epochs have cost as much as that would."""
+        landscape, geometry = self._landscape, self._landscape.geometry
+        patience = max(_LEAST_PATIENCE, landscape.source.schema.n_features // _COLUMNS_PER_PASS)
+        if (self._epochs > patience or self._stalls) and geometry.can_whiten:
+            geometry.whiten()
+        if geometry.system is not None and landscape.coordinates.matrix.ndim == 1:
+            landscape.coordinates = geometry.coordinates(landscape.shift)
+            self._here = landscape.read(landscape.within_row_space(self._here.model))
+            self._curvature, self._stalls = Curvature(landscape, self._here), 0
+
+    def _sweep(self) -> bool:
+        backend, before = self._landscape.backend, self._here
+        direction = self._curvature.direction(before.gradient)
+        if not (reach := norm(backend, direction)) > 0 or self._stage_is_over(direction):
+            return False
+        moved = self._move(self._sweeps.propose(before, reach))
+        self._sweeps.judge(
+            norm(backend, self._here.gradient) < 0.7 * norm(backend, before.gradient)
+        )
+        return moved
+
+    def _step_from_all_rows(self) -> None:
+        curvature, narrowing = self._curvature, self._narrowing
+        if curvature.due or (self._stalls and curvature.measurable):
+            curvature.measure(self._here)
+        direction = curvature.direction(self._here.gradient)
+        if self._stage_is_over(direction):
+            narrowing.advance(self._here)
+            self._stalls = 0
+            if narrowing.width != self._here.model.width:
+                self._here = self._landscape.read(self._here.model._replace(width=narrowing.width))
+                direction = curvature.direction(self._here.gradient)
+        if self._move(direction):
+            self._stalls = 0
+        else:
+            self._stalls += 1
+            curvature.forget()
+
+    def _stage_is_over(self, direction: Array) -> bool:
+        near = norm(self._landscape.backend, direction) <= self._narrowing.slack
+        return not self._narrowing.final and (near or self._stalls >= 2)
+
+    def _move(self, direction: Array) -> bool:
+        """Whether the step went further than rounding."""
+        landscape, before = self._landscape, self._here
+        if (found := line_search(landscape, before, direction)) is None:
+            return False
+        step, self._here = found
+        self._curvature.learn(step, self._here.gradient - before.gradient)
+        return norm(landscape.backend, step) > landscape.rounding(before.model)
