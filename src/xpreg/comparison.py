@@ -1,0 +1,165 @@
+"""Time the solvers and backends on the user's own data."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xpreg import backends
+from xpreg.api import fit
+from xpreg.backends import HOST, Array, Backend, dask
+from xpreg.closed_form import ClosedForm
+from xpreg.data import Reading, Rows, open_rows
+from xpreg.data.source import count_rows_read
+from xpreg.descent import GradientDescent
+from xpreg.errors import ConvergenceError, InputError, MissingDependencyError, RankWarning
+from xpreg.losses import Loss, Squared
+from xpreg.model import Fit
+from xpreg.model.estimate import predict_kernel
+from xpreg.model.report import Report
+from xpreg.problem import Solver, require_count
+
+_SQUARED = Squared()
+
+
+class Trial(NamedTuple):
+    """One solver on one backend."""
+
+    solver: str
+    backend: str
+    #: The median of the warm runs, with the data already on the backend.
+    seconds: float
+    #: The first run, which includes any compilation.
+    first_seconds: float
+    transfer_seconds: float
+    #: The distance of the fitted values from the reference's, relative to their spread.
+    error: float
+    #: Rows read, over the number of rows.
+    passes: float
+    note: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Trials, fastest first. It prints as a table, and `xpreg.plot.comparison` draws it."""
+
+    trials: tuple[Trial, ...]
+
+    def table(self) -> dict[str, list[Any]]:
+        """The trials as columns that pandas or Polars take directly."""
+        return {name: [getattr(trial, name) for trial in self.trials] for name in Trial._fields}
+
+    def __repr__(self) -> str:
+        return str(Report.of([], self.table(), digits=3))
+
+    def _repr_html_(self) -> str:
+        return Report.of([], self.table(), digits=3)._repr_html_()
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    alpha: float = 0.0,
+    loss: Loss = _SQUARED,
+    solvers: Sequence[Solver] | Mapping[str, Solver] | None = None,
+    backends: Sequence[str] | None = None,
+    repeats: int = 3,
+) -> Comparison:
+    """Time each solver on each backend, by default all that apply and are installed.
+
+    The data must fit in each backend's memory. The reference for `error` is the refined closed
+    form or, for any other loss, `GradientDescent` at its defaults.
+    """
+    require_count("repeats", repeats)
+    if dask.is_collection(X):
+        raise InputError("compare needs data in memory. Pass a computed sample of the rows.")
+    options: dict[str, Any] = {"fit_intercept": fit_intercept, "alpha": alpha, "loss": loss}
+    exact = ClosedForm(refine=True) if isinstance(loss, Squared) else None
+    reference = fit(X, y, sample_weight=sample_weight, solver=exact, **options)
+    if solvers is None:
+        solvers = [ClosedForm(), GradientDescent()] if exact else [GradientDescent()]
+    named = solvers if isinstance(solvers, Mapping) else {_label(s): s for s in solvers}
+    rows = open_rows(X, y, sample_weight, reading=Reading(reference_level=fit_intercept))
+    trials = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RankWarning)  # The reference has given it once.
+        for backend in _places(backends, rows.backend):
+            arena = _Arena(rows, backend, reference, options)
+            trials += [arena.time(name, solver, repeats) for name, solver in named.items()]
+    return Comparison(tuple(sorted(trials, key=lambda t: (bool(t.note), t.seconds))))
+
+
+def _label(solver: Solver) -> str:
+    return type(solver).__name__ if solver in (ClosedForm(), GradientDescent()) else repr(solver)
+
+
+def _places(names: Sequence[str] | None, home: Backend) -> list[Backend]:
+    places = []
+    for name in backends.NAMES if names is None else names:
+        try:
+            places.append(backends.chosen(name, home))
+        except MissingDependencyError:
+            if names is not None:
+                raise
+    return places
+
+
+class _Arena:
+    """The data on one backend."""
+
+    def __init__(
+        self, rows: Rows, backend: Backend, reference: Fit, options: dict[str, Any]
+    ) -> None:
+        self._rows, self._backend, self._reference, self._options = (
+            rows,
+            backend,
+            reference,
+            options,
+        )
+        with rows.backend.scope():
+            block = rows.read()
+        start = time.perf_counter()
+        self._block = backends.move(block, backend)
+        backend.synchronize(self._block.X)
+        self._transfer = time.perf_counter() - start
+
+    def time(self, name: str, solver: Solver, repeats: int) -> Trial:
+        place = self._backend.name
+        try:
+            with count_rows_read() as sizes:
+                first, result = self._run(solver)
+        except ConvergenceError as error:
+            nan = math.nan
+            return Trial(name, place, nan, nan, self._transfer, nan, nan, type(error).__name__)
+        warm = sorted(self._run(solver)[0] for _ in range(repeats))[repeats // 2]
+        passes, note = (
+            round(sum(sizes) / len(self._rows), 1),
+            "" if result.converged else "not converged",
+        )
+        return Trial(name, place, warm, first, self._transfer, self._error(result), passes, note)
+
+    def _run(self, solver: Solver) -> tuple[float, Fit]:
+        X, y, weights = self._block
+        start = time.perf_counter()
+        result = fit(X, y, sample_weight=weights, solver=solver, progress=False, **self._options)
+        self._backend.synchronize(result.coef)
+        return time.perf_counter() - start, result
+
+    def _error(self, result: Fit) -> float:
+        (coef, intercept), (exact, level) = result._plane, self._reference._plane
+        planes = ((coef - exact, intercept - level), (exact, level))
+        off, fitted = (backends.move(self._rows.map_rows(predict_kernel, *p), HOST) for p in planes)
+        return _relative(off, fitted)
+
+
+def _relative(off: Array, fitted: Array) -> float:
+    xp = HOST.xp
+    spread = xp.std(fitted, axis=0)
+    return float(xp.max(xp.sqrt(xp.mean(off**2, axis=0)) / xp.where(spread > 0, spread, 1.0)))

@@ -1,0 +1,239 @@
+"""The fitted plane: its coefficients, how well it fits, and its predictions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from xpreg import backends
+from xpreg.backends import HOST, Array, Backend, dask
+from xpreg.closed_form import RidgePath, Summary, System
+from xpreg.data import Block, Reading, Rows, Schema, open_rows, open_source
+from xpreg.data.schema import wider
+from xpreg.errors import InferenceError
+from xpreg.losses import Loss
+from xpreg.model.robust import RobustCovariance
+from xpreg.problem import Problem, Solution
+
+xp = HOST.xp
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    _solution: Solution
+    _backend: Backend
+    _missing: str = "raise"
+    _robust: RobustCovariance | None = None
+    #: The penalties that cross-validation tried, where it chose `alpha`.
+    path: RidgePath | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Cached results may be device arrays, which do not all survive pickling.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @functools.cached_property
+    def coef(self) -> Array:
+        """The slopes: shape (d,), or (k, d) for k targets."""
+        return self._per_target(self._solution.coef.T)
+
+    @functools.cached_property
+    def intercept(self) -> Array:
+        """Shape (), or (k,) for k targets. Zero where none was fitted."""
+        return self._per_target(self._solution.intercept)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """A name for each coefficient, where X had named columns."""
+        return self._schema.feature_names
+
+    @property
+    def target_names(self) -> tuple[str, ...] | None:
+        """A name for each target, where y had them."""
+        return self._schema.target_names
+
+    @property
+    def rank(self) -> int | None:
+        """The rank of the features, centred where there is an intercept."""
+        return self._solution.rank
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows that were used and have a positive weight."""
+        return self._solution.tally.n_obs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that ``missing="drop"`` left out."""
+        return self._solution.tally.n_dropped
+
+    @property
+    def alpha(self) -> float:
+        """The ridge penalty, as given or as cross-validation chose it."""
+        return self._solution.problem.alpha
+
+    @property
+    def loss(self) -> Loss:
+        """The loss, with Huber's default threshold filled in."""
+        return self._solution.problem.loss
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimum was reached. Always true of the closed form."""
+        return self._solution.converged
+
+    @property
+    def history(self) -> tuple[float, ...]:
+        """The cost after each epoch of descent."""
+        return self._solution.history
+
+    @property
+    def rss(self) -> Any:
+        """The weighted residual sum of squares."""
+        with HOST.scope():
+            return self._statistic(self._solution.residual_norm**2)
+
+    @property
+    def r2(self) -> Any:
+        """R², uncentred without an intercept. A constant target, fitted exactly, gives 1."""
+        return self._statistic(1 - self._unexplained)
+
+    @functools.cached_property
+    def condition_number(self) -> float | None:
+        """Of the features once centred and scaled to unit length. Infinite for a singular design."""
+        if self._solution.factor is None:
+            return None
+        with self._design.backend.scope():
+            return self._design.condition_number()
+
+    def predict(self, X: Any) -> Array:
+        """One prediction for each row of X. A frame's columns are matched by name."""
+        if dask.is_collection(X):
+            return self._lazily(self.predict, X)
+        rows = self._open(X)
+        return self._per_row(rows, rows.map_rows(predict_kernel, *self._plane))
+
+    def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+        """The centred R² on these rows, averaged over the targets."""
+        reading = Reading(self._place(X), self._missing, self._schema)
+        source = open_source(X, y, sample_weight, reading=reading)
+        with source.backend.scope():
+            source.count().require_observations()
+            sums = source.reduce(_score_kernel, *self._plane, combine=_merge_scores)
+        *_, tss, rss = backends.move(sums, HOST)
+        if not xp.all(xp.isfinite(rss)):
+            source.check_values()
+        return float(xp.mean(1 - _ratio(rss, tss)))
+
+    @property
+    def _schema(self) -> Schema:
+        return self._solution.tally.schema
+
+    @property
+    def _plane(self) -> tuple[Array, Array]:
+        return self._solution.coef, self._solution.intercept
+
+    @property
+    def _unexplained(self) -> Array:
+        return _ratio(self._solution.residual_norm, self._solution.total_norm) ** 2
+
+    @functools.cached_property
+    def _design(self) -> System:
+        """The unpenalised system, from the stored factor."""
+        solution = self._solution
+        if solution.factor is None:
+            raise InferenceError(
+                "This needs the design's factor, which descent on wide data does not make. "
+                "Fit with ClosedForm()."
+            )
+        with solution.factor.backend.scope():
+            summary = Summary(solution.tally, solution.factor)
+            return System(summary, Problem(solution.problem.fit_intercept))
+
+    def _place(self, X: Any) -> Backend | None:
+        """Rows on the host go to the fit's backend. Any others stay where they are."""
+        home = backends.of(dask.sample(X) if dask.is_collection(X) else X)
+        stays = home not in (None, HOST)
+        return None if stays or self._backend == HOST else self._backend
+
+    @staticmethod
+    def _lazily(function: Callable[[Any], Array], X: Any) -> Array:
+        return dask.map_rows(function, X, function(dask.sample(X)))
+
+    def _open(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
+        reading = Reading(self._place(X), like=self._schema, differentiable=True)
+        rows = open_rows(X, y, weights, reading=reading)
+        if weights is not None:
+            rows.check_values(allow_missing=self._missing == "drop")
+        return rows
+
+    def _per_row(self, rows: Rows, values: Array) -> Array:
+        """A column of results for each target, as the caller gets it."""
+        backend = rows.backend
+        with backend.scope():
+            values = values[:, 0] if self._schema.single_target and values.ndim == 2 else values
+            if backend.traced:
+                return values
+            if not backend.xp.all(backend.xp.isfinite(values)):
+                rows.check_values(allow_missing=self._missing == "drop")
+            return _narrowed(backend, values, rows.schema.dtype)
+
+    def _export(self, values: Array, least: str | None = None) -> Array:
+        """A host array on the fit's backend, in the input's dtype."""
+        dtype = self._schema.dtype if least is None else wider(self._schema.dtype, least)
+        with self._backend.scope(), HOST.scope():
+            if self._backend == HOST:
+                return _narrowed(HOST, xp.array(values, order="C"), dtype)[()]
+            return _narrowed(self._backend, self._backend.from_host(xp.array(values)), dtype)
+
+    def _per_target(self, values: Array, least: str | None = None) -> Array:
+        return self._export(values[0] if self._schema.single_target else values, least)
+
+    def _statistic(self, values: Array) -> Any:
+        """A float, or an array with one value for each target."""
+        return float(values[0]) if self._schema.single_target else self._export(values, "float32")
+
+
+def _narrowed(backend: Backend, values: Array, dtype: str) -> Array:
+    """`values` in `dtype`, or in the next wider one where they would overflow."""
+    if dtype == "float64":
+        return values
+    narrow = backend.cast(values, backend.dtype(dtype))
+    if backend.xp.any(backend.xp.isinf(narrow) & backend.xp.isfinite(values)):
+        return _narrowed(backend, values, "float64" if dtype == "float32" else "float32")
+    return narrow
+
+
+def _ratio(residual: Array, total: Array) -> Array:
+    """residual / total. With nothing to explain, an exact fit explains all and any other none."""
+    with HOST.scope():
+        return xp.where(total > 0, residual / total, xp.sign(residual))
+
+
+def predict_kernel(backend: Backend, block: Block, coef: Array, intercept: Array) -> Array:
+    return backend.cast(block.X) @ backend.cast(coef) + backend.cast(intercept)
+
+
+def _score_kernel(
+    backend: Backend, block: Block, coef: Array, intercept: Array
+) -> tuple[Array, ...]:
+    """The weight, the targets' mean, and the total and residual sums of squares."""
+    xp, y = backend.xp, backend.cast(block.y)
+    if y.shape[0] == 0:
+        return (backend.zeros(), *[backend.zeros(y.shape[1])] * 3)
+    weights = xp.ones_like(y[:, 0]) if block.weights is None else backend.cast(block.weights)
+    # Measured from one of its own values, a constant target has no spread at all.
+    anchor = backend.take_rows(y, xp.argmax(weights, keepdims=True))[0, :]
+    weight = xp.sum(weights)
+    offset = weights @ (y - anchor) / xp.where(weight > 0, weight, 1.0)
+    residuals = y - predict_kernel(backend, block, coef, intercept)
+    return weight, anchor + offset, weights @ (y - anchor - offset) ** 2, weights @ residuals**2
+
+
+def _merge_scores(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+    if not a[0] > 0:
+        a, b = b, a
+    weight, apart = a[0] + b[0], b[1] - a[1]
+    share = b[0] / weight if weight > 0 else 0.0
+    return weight, a[1] + share * apart, a[2] + b[2] + a[0] * share * apart**2, a[3] + b[3]

@@ -1,0 +1,133 @@
+"""The one result type."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from xpreg import backends
+from xpreg.backends import HOST, Backend
+from xpreg.closed_form import RidgePath
+from xpreg.data import listing
+from xpreg.errors import RankWarning, warn
+from xpreg.model import storage
+from xpreg.model.inference import Inference
+from xpreg.model.report import Report
+from xpreg.model.robust import RobustCovariance
+from xpreg.problem import Solution
+
+xp = HOST.xp
+
+
+class Fit(Inference):
+    """A fitted linear model.
+
+    Arrays come back in the input's library, device and float dtype. A statistic such as `r2` is
+    a float, or an array with one value for each target.
+    """
+
+    def __repr__(self) -> str:
+        facts: dict[str, object] = {"n_obs": self.n_obs, "features": self._schema.n_features}
+        facts |= {"rank": self.rank, "r2": _brief(1 - self._unexplained)}
+        if not self._solution.problem.is_least_squares:
+            facts |= {"loss": self.loss, "alpha": f"{self.alpha:g}"}
+        if self.n_dropped:
+            facts["n_dropped"] = self.n_dropped
+        if not self.converged:
+            facts["converged"] = False
+        facts["intercept"] = _brief(self._solution.intercept)
+        if self._schema.single_target:
+            facts["coef"] = _brief(self._solution.coef[:, 0], brackets=True)
+        return f"Fit({', '.join(f'{name}={value}' for name, value in facts.items())})"
+
+    def table(self, level: float = 0.95) -> dict[str, Any]:
+        """Columns for pandas or Polars: term, coef, stderr, t, p_value, lower and upper.
+
+        Several targets add the column `target`. A fit without standard errors ends at `coef`.
+        """
+        first, schema = self._first_parameter, self._schema
+        terms = ["intercept", *self._terms][first:]
+        numbers = {"coef": self._parameters}
+        if not self._why_no_inference:
+            t, (lower, upper) = self._t_values, self._interval(level)
+            p_value = self._uncertainty.p_values(t)
+            numbers |= {"stderr": self._stderr, "t": t, "p_value": p_value}
+            numbers |= {"lower": lower, "upper": upper}
+        targets = schema.target_names or [f"y{j}" for j in range(schema.n_targets)]
+        labels = {} if schema.single_target else {"target": [y for y in targets for _ in terms]}
+        columns = {name: values[:, first:].flatten() for name, values in numbers.items()}
+        return {**labels, "term": terms * schema.n_targets, **columns}
+
+    def summary(self, level: float = 0.95) -> Report:
+        """A compact table: a string in a terminal, and HTML in a notebook."""
+        return Report.of(self._heading(level), self.table(level), self._notes())
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one `.npz` file, atomically, for `xpreg.load`."""
+        storage.save_fit(path, self._solution, self._missing, self._robust, self.path)
+
+    def _heading(self, level: float) -> list[str]:
+        problem, names = self._solution.problem, self.target_names
+        method = "Least squares" if problem.is_squared else f"{problem.loss!r} regression"
+        method += f" for {', '.join(names)}" if names else ""
+        method += f", ridge alpha {problem.alpha:g}" if problem.alpha else ""
+        rank = "" if self.rank is None else f", rank {self.rank}"
+        lines = [f"{method}: {self.n_obs} observations{rank}, R2 {_brief(1 - self._unexplained)}"]
+        if self._why_no_inference:
+            return lines
+        test = self.f_test
+        facts = {
+            "adjusted R2": self.adjusted_r2,
+            "residual sd": self._sigma,
+            f"F({test.df_numerator}, {test.df_denominator})": test.statistic,
+            "p": test.p_value,
+        }
+        more = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
+        lines += [", ".join(f"{k} {_brief(v)}" for k, v in each.items()) for each in (facts, more)]
+        return [*lines, f"{self.cov_type} standard errors, {100 * level:g}% intervals"]
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.n_dropped:
+            notes.append(f"Rows dropped for missing values: {self.n_dropped}.")
+        if dependent := [self._terms[j] for j in self._solution.dependent]:
+            notes.append(
+                f"Not identified by the design, so no standard error: {listing(dependent)}."
+            )
+        if reason := self._why_no_inference:
+            notes.append(f"No standard errors: {reason}.")
+        elif self.df_resid == 0:
+            notes.append("No residual degrees of freedom, so no standard errors.")
+        return notes
+
+
+def _brief(values: Any, *, brackets: bool = False, most: int = 6) -> str:
+    values = xp.atleast_1d(backends.move(values, HOST))
+    shown = [f"{value:.6g}" for value in values[:most]] + ["..."] * (len(values) > most)
+    return f"[{', '.join(shown)}]" if brackets or len(values) > 1 else shown[0]
+
+
+def build_fit(
+    solution: Solution,
+    backend: Backend,
+    missing: str = "raise",
+    robust: RobustCovariance | None = None,
+    path: RidgePath | None = None,
+) -> Fit:
+    """The result of a solution that has just been found."""
+    tally, problem, schema = solution.tally, solution.problem, solution.tally.schema
+    if solution.factor is not None and any(column.levels for column in schema.columns or ()):
+        with solution.factor.backend.scope():
+            means = backends.move(solution.factor.means, HOST).tolist()
+        solution = replace(solution, tally=replace(tally, schema=schema.observed(means)))
+    tall = tally.n_obs >= schema.n_features + problem.fit_intercept
+    if solution.dependent and tall and not problem.alpha:
+        names = schema.feature_names or range(schema.n_features)
+        warn(
+            RankWarning(
+                f"X has rank {solution.rank} with {schema.n_features} columns. Dependent or "
+                f"constant columns: {listing([names[j] for j in solution.dependent])}. Their "
+                "coefficients are those of least norm; drop the redundant ones to identify the rest."
+            )
+        )
+    return Fit(solution, backend, missing, robust, path)

@@ -1,0 +1,149 @@
+"""The sampling distribution of linear functions of [intercept, coef], on the host."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from xpreg import backends
+from xpreg.backends import HOST, Array, Backend
+from xpreg.closed_form import System
+from xpreg.data import Block
+from xpreg.errors import InputError
+from xpreg.linalg import column_norms, nonzero
+from xpreg.model.robust import RobustCovariance, unit_root
+
+xp = HOST.xp
+
+
+class Dependencies(NamedTuple):
+    """In the data, column `others[i]` is `weights[i]` times the columns `pivots`, once centred."""
+
+    pivots: Array
+    others: Array
+    weights: Array
+    spread: Array
+    roundoff: float
+
+
+class Uncertainty:
+    """Covariances are held as roots, about the data's centre, so that no variance cancels."""
+
+    def __init__(self, system: System, sigma: Array, robust: RobustCovariance | None) -> None:
+        tally, width = system.summary.tally, system.A.shape[1]
+        self.sigma, self.robust, self.unit = sigma, robust, unit_root(system)
+        self.df_resid = tally.n_obs - system.rank - system.problem.fit_intercept
+        groups = None if robust is None else robust.n_groups
+        self.df_test = self.df_resid if groups is None else groups - 1
+        centre, norms, basis = backends.move((system.centre, system.norms, system.basis), HOST)
+        self.centre, self.dependencies = centre[:width], None
+        self.identified = xp.ones(width, dtype=bool)
+        self.identified[list(system.dependent)] = False
+        if system.subspace is not None and system.subspace.pivots is not None:
+            pivots = xp.asarray(system.subspace.pivots, dtype=int)
+            others = xp.setdiff1d(xp.arange(width), pivots)
+            spread = norms / system.summary.factor.root_weight
+            roundoff = max(tally.schema.roundoff)
+            self.dependencies = Dependencies(pivots, others, basis[others], spread, roundoff)
+
+    def root(self, target: int) -> Array:
+        return self.sigma[target] * self.unit if self.robust is None else self.robust.roots[target]
+
+    def centred(self, functionals: Array) -> Array:
+        """Rows over [intercept, coef], as rows over [the prediction at the centre, coef]."""
+        return xp.concat(
+            [functionals[:, :1], functionals[:, 1:] - functionals[:, :1] * self.centre], axis=1
+        )
+
+    def estimable(self, functionals: Array) -> Array:
+        if self.dependencies is None:
+            return xp.ones(len(functionals), dtype=bool)
+        level, rows = functionals[:, :1], functionals[:, 1:]
+        return _estimable(HOST, rows, level, self.centre, self.dependencies)
+
+    def parameter_roots(self) -> Array:
+        """Shape (targets, 1 + d, ·): the roots over [intercept, coef], NaN where unidentified."""
+        roots = xp.stack([self.root(target) for target in range(len(self.sigma))])
+        roots[:, 0, :] -= self.centre @ roots[:, 1:, :]
+        known = xp.concat([self.estimable(xp.eye(1, len(self.unit))), self.identified])
+        return xp.where(known[:, None], roots, xp.nan)
+
+    def stderr(self) -> Array:
+        return xp.stack([column_norms(HOST, root.T) for root in self.parameter_roots()])
+
+    def critical_value(self, level: float) -> float:
+        """Student's t for classical errors, and the normal for robust ones."""
+        from scipy import special
+
+        if not isinstance(level, float | xp.floating) or not 0 < level < 1:
+            raise InputError(f"level must lie strictly between 0 and 1, as 0.95; got {level!r}.")
+        tail = (1 - level) / 2
+        return -float(special.ndtri(tail) if self.robust else special.stdtrit(self.df_resid, tail))
+
+    def p_values(self, t: Array) -> Array:
+        from scipy import special
+
+        return 2 * (special.ndtr(-abs(t)) if self.robust else special.stdtr(self.df_resid, -abs(t)))
+
+    def wald(self, centred: Array, misses: Array) -> tuple[Array, int]:
+        """For each target, the F statistic of `misses` in these functions; and their rank."""
+        unit = centred @ self.unit
+        sizes = nonzero(HOST, column_norms(HOST, unit.T))[:, None]
+        left, values, _ = xp.linalg.svd(unit / sizes, full_matrices=False)
+        kept = values > 1e-13 * values[0]
+        # These combinations of the functions are uncorrelated under classical errors.
+        combine = (left[:, kept] / values[kept] / sizes).T
+        statistics = [
+            _quadratic_form(combine @ centred @ self.root(target), combine @ miss)
+            for target, miss in enumerate(misses.T)
+        ]
+        return xp.asarray(statistics), int(kept.sum())
+
+    def f_p_values(self, statistic: Array, df: int) -> Array:
+        from scipy import special
+
+        return special.fdtrc(df, self.df_test, statistic)
+
+
+def _quadratic_form(root: Array, miss: Array) -> float:
+    """missᵀ (root rootᵀ)⁻¹ miss over its length, or NaN where the covariance is singular."""
+    if not len(miss) or not xp.all(xp.isfinite(root)):
+        return math.nan
+    left, values, _ = xp.linalg.svd(root, full_matrices=False)
+    if values[0] == 0:
+        return math.inf if xp.any(miss) else math.nan
+    if len(values) < len(miss) or values[-1] < 1e-10 * values[0]:
+        return math.nan
+    return float(xp.mean((miss @ left / values) ** 2))
+
+
+def _estimable(backend: Backend, rows: Array, level: Any, centre: Array, of: Dependencies) -> Array:
+    """Whether each row keeps the dependencies that the data had."""
+    xp, centred = backend.xp, rows - level * centre
+    rounding = xp.abs(rows) + xp.abs(level * centre)
+    slack = (
+        of.roundoff**0.5 * (xp.abs(centred) + xp.abs(level * of.spread))
+        + 8 * of.roundoff * rounding
+    )
+    defect = (
+        xp.take(centred, of.others, axis=1) - xp.take(centred, of.pivots, axis=1) @ of.weights.T
+    )
+    allowed = xp.take(slack, of.others, axis=1) + xp.take(slack, of.pivots, axis=1) @ xp.abs(
+        of.weights.T
+    )
+    return xp.all(xp.abs(defect) <= allowed, axis=1)
+
+
+def variance_kernel(
+    backend: Backend, block: Block, centre: Array, roots: Array, dependencies: Dependencies | None
+) -> Array:
+    """The variance of each row's prediction under each root; NaN where it is not identified."""
+    xp, X = backend.xp, backend.cast(block.X)
+    centred, columns = X - centre, []
+    for target in range(roots.shape[0]):
+        spread = centred @ roots[target, 1:, :] + roots[target, 0, :]
+        columns.append(xp.vecdot(spread, spread))
+    variances = xp.stack(columns, axis=1)
+    if dependencies is None:
+        return variances
+    return xp.where(_estimable(backend, X, 1.0, centre, dependencies)[:, None], variances, xp.nan)
