@@ -87,6 +87,15 @@ class Factor:
             rows = self.backend.qr_r(rows)
         return rows[:, : self.n_features], rows[:, self.n_features :]
 
+    def with_complement(self, start: int, stop: int) -> Factor:
+        """With one more feature at `start`: 1 less the sum of the features `start` to `stop`."""
+        xp, R, shift = self.backend.xp, self.R, self.shift
+        column = -xp.sum(R[:, 1 + start : 1 + stop], axis=1, keepdims=True)
+        rows = xp.concat([R[:, : 1 + start], column, R[:, 1 + start :]], axis=1)
+        own = 1 - xp.sum(shift[start:stop], keepdims=True)
+        shift = xp.concat([shift[:start], own, shift[start:]])
+        return Factor.from_rows(self.backend, rows, shift, self.n_features + 1)
+
     def merge(self, other: Factor) -> Factor:
         # The heavier side's shift lies within a standard deviation of the joint mean.
         heavy, light = (self, other) if self.root_weight >= other.root_weight else (other, self)

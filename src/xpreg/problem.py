@@ -17,11 +17,8 @@ from xpreg.losses import Huber, Loss, Squared
 
 def require_number(name: str, value: Any, *, positive: bool = False) -> float:
     """`value` as a finite float that is not negative."""
-    if (
-        isinstance(value, bool | str)
-        or not hasattr(value, "__float__")
-        or getattr(value, "ndim", 0)
-    ):
+    scalar = hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0
+    if isinstance(value, bool | str) or not scalar:
         raise InputTypeError(f"{name} must be a number; got {value!r}.")
     if not 0 <= float(value) < math.inf or (positive and value == 0):
         raise InputError(f"{name} must be finite and {'>' if positive else '≥'} 0; got {value!r}.")

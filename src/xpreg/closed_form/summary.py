@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.closed_form import gram, moments
-from xpreg.data import EPSILON, Block, Rows, Source, Tally
+from xpreg.data import EPSILON, Block, Column, Rows, Source, Tally
 from xpreg.errors import InputError
 from xpreg.factor import Factor, require_memory
 from xpreg.linalg import column_norms
@@ -29,6 +29,23 @@ class Summary:
 
     def __add__(self, other: Summary) -> Summary:
         return Summary(self.tally + other.tally, self.factor.merge(other.factor))
+
+    def with_columns(self, columns: tuple[Column, ...] | None) -> Summary:
+        schema = replace(self.tally.schema, columns=columns)
+        return replace(self, tally=replace(self.tally, schema=schema))
+
+    def with_reference_level(self) -> Summary:
+        """The first categorical with all its levels, as a model without an intercept codes it."""
+        schema, columns = self.tally.schema, list(self.tally.schema.columns or ())
+        first = next((j for j, column in enumerate(columns) if column.levels), None)
+        if first is None or columns[first].first_coded == 0 or self.tally.n_obs == 0:
+            return self
+        start = sum(len(column.features) for column in columns[:first])
+        factor = self.factor.with_complement(start, start + len(columns[first].features))
+        columns[first] = replace(columns[first], first_coded=0)
+        roundoff = (*schema.roundoff[:start], EPSILON, *schema.roundoff[start:])
+        schema = replace(schema, columns=tuple(columns), roundoff=roundoff)
+        return Summary(replace(self.tally, schema=schema), factor)
 
 
 def summarise(source: Source, *, solution_only: bool = False) -> Summary:

@@ -112,11 +112,8 @@ class System:
         if self.problem.alpha == 0 and tally.n_obs == self.rank + self.problem.fit_intercept:
             residual = backend.xp.zeros_like(residual)
         arrays = backends.move((coef, intercept, residual, column_norms(backend, self.c)), HOST)
+        coef, intercept, residual, total = arrays
+        factor, rank, dependent = self.summary.factor, self.rank, self.dependent
         return Solution(
-            self.problem,
-            tally,
-            *arrays,
-            factor=self.summary.factor,
-            rank=self.rank,
-            dependent=self.dependent,
+            self.problem, tally, coef, intercept, residual, total, factor, rank, dependent
         )

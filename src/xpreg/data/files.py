@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from xpreg.backends.host import xp
-from xpreg.data.schema import listing
+from xpreg.data.schema import Column, listing
 from xpreg.data.streams import Batch
 from xpreg.data.tables import Index
 from xpreg.errors import FileError, InputError, MissingDependencyError
@@ -105,6 +105,14 @@ def read_columns(
                 yield from _open(connection, file, [*numbers, *labels]).read(numbers, labels)
             except (duckdb.Error, OSError) as error:
                 raise _unreadable(file, error) from error
+
+
+def read_features(files: Sequence[Path], columns: Sequence[Column]) -> Iterator[Piece]:
+    """Tables of a fit's columns. Those whose levels are text are read as text."""
+    labels = [c.name for c in columns if any(isinstance(level, str) for level in c.levels or ())]
+    numbers = [column.name for column in columns if column.name not in labels]
+    for piece in read_columns(files, numbers, labels):
+        yield piece._replace(table=piece.table.rename_columns([*numbers, *labels]))
 
 
 def find_files(path: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -290,7 +298,7 @@ class _Csv(_File):
                 value = text[row].as_py()
                 commas = "," in value and value.strip("+-0123456789,. ") == ""
                 remedy = (
-                    "Write numbers with a decimal point, not a decimal comma or thousands separator."
+                    "Write a decimal point, with no decimal comma or thousands separator."
                     if commas
                     else "Correct the text, or choose the features without this column."
                 )

@@ -75,6 +75,8 @@ class Survey:
 class Geometry:
     """The survey of a source and its coordinates, shared by all targets."""
 
+    survey: Survey
+
     def __init__(self, source: Source, problem: Problem) -> None:
         self.source, self.problem, self.backend = source, problem, source.algebra
         self.system: System | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -82,7 +83,7 @@ class _Search:
         # Columns that are only scaled may hide a long way behind a small gradient.
         direction = self._curvature.direction(here.gradient)
         excess = -float(landscape.backend.xp.vecdot(direction, here.gradient))
-        return excess**0.5 <= landscape.allowance(here, narrowing.tolerance)
+        return math.sqrt(abs(excess)) <= landscape.allowance(here, narrowing.tolerance)
 
     def _at_rounding_level(self) -> bool:
         here, landscape = self._here, self._landscape

@@ -101,7 +101,7 @@ class Estimate:
 
     @functools.cached_property
     def condition_number(self) -> float | None:
-        """Of the features once centred and scaled to unit length. Infinite for a singular design."""
+        """Of the features, centred and scaled to unit length. Infinite for a singular design."""
         if self._solution.factor is None:
             return None
         with self._design.backend.scope():
@@ -151,19 +151,18 @@ class Estimate:
             summary = Summary(solution.tally, solution.factor)
             return System(summary, Problem(solution.problem.fit_intercept))
 
-    def _place(self, X: Any) -> Backend | None:
+    def _place(self, X: Any) -> Backend:
         """Rows on the host go to the fit's backend. Any others stay where they are."""
         home = backends.of(dask.sample(X) if dask.is_collection(X) else X)
-        stays = home not in (None, HOST)
-        return None if stays or self._backend == HOST else self._backend
+        return self._backend if home is None or home == HOST else home
 
     @staticmethod
     def _lazily(function: Callable[[Any], Array], X: Any) -> Array:
         return dask.map_rows(function, X, function(dask.sample(X)))
 
-    def _open(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
+    def _open(self, X: Any, y: Any = None, weights: Any = None, numbering: Any = None) -> Rows:
         reading = Reading(self._place(X), like=self._schema, differentiable=True)
-        rows = open_rows(X, y, weights, reading=reading)
+        rows = open_rows(X, y, weights, reading=reading, numbering=numbering)
         if weights is not None:
             rows.check_values(allow_missing=self._missing == "drop")
         return rows

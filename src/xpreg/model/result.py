@@ -127,7 +127,7 @@ def build_fit(
             RankWarning(
                 f"X has rank {solution.rank} with {schema.n_features} columns. Dependent or "
                 f"constant columns: {listing([names[j] for j in solution.dependent])}. Their "
-                "coefficients are those of least norm; drop the redundant ones to identify the rest."
+                "coefficients are those of least norm; drop redundant ones to identify the rest."
             )
         )
     return Fit(solution, backend, missing, robust, path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xpreg import backends
@@ -68,7 +68,9 @@ class SufficientStats:
     def from_fit(cls, fit: Fit) -> SufficientStats:
         """The statistics of the rows that `fit` was made from."""
         summary = fit._design.summary
-        return cls(summary, fit._backend, fit._missing)
+        # Later rows may bring the declared levels that the fit did not see.
+        columns = tuple(replace(column, unseen=()) for column in fit._schema.columns or ())
+        return cls(summary.with_columns(columns or None), fit._backend, fit._missing)
 
     def __add__(self, other: SufficientStats) -> SufficientStats:
         if not isinstance(other, SufficientStats):
@@ -110,6 +112,8 @@ class SufficientStats:
         """Least squares, or ridge. `alpha` may be generalised cross-validation."""
         summary, path = self._summary, None
         with self._backend.scope(), HOST.scope():
+            if not fit_intercept:
+                summary = summary.with_reference_level()
             if isinstance(alpha, CrossValidation):
                 if alpha.folds is not None:
                     raise InputError("Merged statistics have no folds. Use CrossValidation().")

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -142,7 +142,9 @@ def _decode(
         Problem(header["fit_intercept"], header["alpha"], loss),
         tally,
         arrays["coef"].reshape(width, targets),
-        *(arrays[name].reshape(targets) for name in _SOLUTION_ARRAYS[1:]),
+        arrays["intercept"].reshape(targets),
+        arrays["residual_norm"].reshape(targets),
+        arrays["total_norm"].reshape(targets),
         factor=factor,
         rank=header["rank"],
         dependent=tuple(header["dependent"]),
@@ -161,7 +163,7 @@ def _tally(stored: dict[str, Any]) -> Tally:
     schema = _with_tuples(stored["schema"])
     if schema["columns"] is not None:
         schema["columns"] = tuple(Column(**_with_tuples(column)) for column in schema["columns"])
-    return Tally(**(stored | {"schema": Schema(**schema)}))
+    return replace(Tally(**stored), schema=Schema(**schema))
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

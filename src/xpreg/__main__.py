@@ -1,0 +1,3 @@
+from xpreg.cli import main
+
+main()

@@ -1,0 +1,144 @@
+"""The scikit-learn face."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from xpreg import api, backends
+from xpreg.backends import HOST, Array, dask, host
+from xpreg.closed_form import CrossValidation
+from xpreg.data import frames
+from xpreg.errors import InputError, MissingDependencyError
+from xpreg.losses import Loss, Squared
+from xpreg.model import Fit, SufficientStats
+from xpreg.problem import Solver
+
+try:
+    import sklearn
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.metaestimators import available_if
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise MissingDependencyError.for_extra(
+        "xpreg.LinearRegression", "scikit-learn", "sklearn"
+    ) from error
+
+
+def _has_squared_loss(estimator: LinearRegression) -> bool:
+    if not (estimator.loss is None or isinstance(estimator.loss, Squared)):
+        raise AttributeError("partial_fit is exact, which only squared loss allows.")
+    return True
+
+
+class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """`xpreg.fit` as a scikit-learn estimator, with the same parameters.
+
+    Fitting sets `coef_`, `intercept_`, `rank_`, `n_features_in_`, `feature_names_in_` where X
+    has them, and `result_`, the whole `Fit`.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        alpha: float | CrossValidation = 0.0,
+        loss: Loss | None = None,
+        solver: Solver | None = None,
+        backend: str | None = None,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.alpha = alpha
+        self.loss = loss
+        self.solver = solver
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit afresh. `y` and `sample_weight` follow X to its device."""
+        X = _as_matrix(X)
+        _require_target(y)
+        result = api.fit(
+            X,
+            y,
+            sample_weight=_as_weights(sample_weight, X),
+            fit_intercept=self.fit_intercept,
+            alpha=self.alpha,
+            loss=Squared() if self.loss is None else self.loss,
+            solver=self.solver,
+            backend=self._backend_for(X),
+        )
+        validate_data(self, X, y, skip_check_array=True)
+        return self._adopt(result)
+
+    @available_if(_has_squared_loss)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is the closed form on all rows since, and including, `fit`."""
+        first = not hasattr(self, "result_")
+        X = _as_matrix(X) if first else self._like_training(X)
+        _require_target(y)
+        weights = _as_weights(sample_weight, X)
+        if first:
+            statistics = SufficientStats.from_data(X, y, weights, backend=self._backend_for(X))
+        else:
+            statistics = SufficientStats.from_fit(self.result_).updated(X, y, weights)
+        result = statistics.fit(fit_intercept=self.fit_intercept, alpha=self.alpha)
+        if first:
+            validate_data(self, X, y, skip_check_array=True)
+        return self._adopt(result)
+
+    def predict(self, X: Any) -> Array:
+        """One prediction for each row. A frame's columns are matched by name."""
+        X = self._like_training(X)
+        fitted, given = backends.of(self.coef_), backends.of(X) or HOST
+        if sklearn.get_config()["array_api_dispatch"] and not self.backend and given != fitted:
+            raise InputError(
+                f"Inputs passed to {type(self).__name__}.predict() must use the same namespace "
+                f"and device as those passed to fit(): got {given}, not {fitted}."
+            )
+        return self.result_.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The centred R², computed where X lives."""
+        X = self._like_training(X)
+        return self.result_.score(X, y, sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+    def _backend_for(self, X: Any) -> str | None:
+        home = backends.of(X)
+        return home.name if self.backend is None and home is not None else self.backend
+
+    def _adopt(self, result: Fit) -> Self:
+        self.result_ = result
+        self.coef_, self.intercept_, self.rank_ = result.coef, result.intercept, result.rank
+        return self
+
+    def _like_training(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X, names = _as_matrix(X), getattr(self, "feature_names_in_", None)
+        given = frames.wrap("X", X).columns if frames.is_frame(X) else ()
+        # scikit-learn would refuse columns in another order, which the fit can match by name.
+        if names is None or not set(names) <= set(given):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return X
+
+
+def _as_matrix(X: Any) -> Any:
+    """X as it is, unless scikit-learn has its own way to convert or refuse it."""
+    if frames.is_frame(X) or dask.is_collection(X) or host.is_sparse(X) or backends.of(X):
+        usable = len(X.shape) == 2 and X.shape[1] > 0
+        if usable and not (backends.of(X) is HOST and X.dtype.kind in "cO"):
+            return X
+    return check_array(backends.move(X, HOST), ensure_all_finite=False, input_name="X")
+
+
+def _as_weights(weights: Any, X: Any) -> Any:
+    """scikit-learn takes one number as the weight of every row."""
+    return HOST.xp.full(X.shape[0], weights) if isinstance(weights, int | float) else weights
+
+
+def _require_target(y: Any) -> None:
+    if y is None:
+        raise InputError("LinearRegression requires y to be passed, but the target y is None.")

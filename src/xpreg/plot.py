@@ -1,0 +1,206 @@
+"""Pictures of a fit. Each function draws on the Matplotlib axes `ax`, or on new ones, and
+returns them. `target` is the position of the one to draw, where a fit has several."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xpreg import backends
+from xpreg.backends import HOST, Array, Backend
+from xpreg.comparison import Comparison
+from xpreg.data import Block, listing
+from xpreg.errors import InputError, MissingDependencyError
+from xpreg.model import Fit
+from xpreg.model.estimate import predict_kernel
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise MissingDependencyError.for_extra("xpreg.plot", "Matplotlib", "plot") from error
+
+__all__ = ["coefficients", "comparison", "cost", "line", "qq", "residuals"]
+
+xp = HOST.xp
+_MOST_POINTS = 5000
+_MOST_TERMS = 40
+_DATA, _MODEL, _GUIDE = "#2a6fb0", "#d1541f", "0.45"
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#9cc0e2", "#0b2a4a"])
+
+
+def line(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    feature: str | int | None = None,
+    level: float = 0.95,
+    kind: str = "mean",
+    target: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The data and the fitted line, with the band of `Fit.predict_interval` where there is one.
+
+    With several features, name one. The others are held at their means, and y is adjusted to suit.
+    """
+    column, slopes = _position(fit, feature), fit._solution.coef[:, _target(fit, target)]
+    fitted, observed, x = _observations(fit, X, y, target, column)
+    factor = fit._solution.factor
+    held = xp.zeros_like(slopes) if factor is None else factor.on(HOST).means[: len(slopes)]
+    grid = xp.tile(held, (100, 1))
+    grid[:, column] = xp.linspace(x.min(), x.max(), len(grid))
+    base = fit._solution.intercept[target] + held @ slopes - held[column] * slopes[column]
+    ax = _axes(ax)
+    _cloud(ax, x, observed - fitted + base + slopes[column] * x)
+    ax.plot(grid[:, column], base + slopes[column] * grid[:, column], color=_MODEL, label="fit")
+    if not fit._why_no_inference:
+        ends = backends.move(fit.predict_interval(grid, level, kind), HOST)
+        lower, upper = (end.reshape(len(grid), -1)[:, target] for end in ends)
+        label = f"{100 * level:g}% {kind} interval"
+        ax.fill_between(grid[:, column], lower, upper, color=_MODEL, alpha=0.25, lw=0, label=label)
+    name = fit.target_names[target] if fit.target_names else "y"
+    name += ", adjusted for the other features" * (len(slopes) > 1)
+    ax.set(xlabel=_literal(fit._terms[column]), ylabel=_literal(name))
+    ax.legend(loc="upper left" if slopes[column] >= 0 else "upper right")
+    return ax
+
+
+def residuals(fit: Fit, X: Any, y: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
+    """Residuals against fitted values."""
+    fitted, observed, _ = _observations(fit, X, y, target)
+    ax = _axes(ax)
+    _cloud(ax, fitted, observed - fitted)
+    ax.axhline(0, color=_MODEL, lw=1)
+    ax.set(xlabel="fitted value", ylabel="residual")
+    return ax
+
+
+def qq(
+    fit: Fit, X: Any, y: Any, *, sample_weight: Any = None, target: int = 0, ax: Axes | None = None
+) -> Axes:
+    """The residuals' quantiles against the normal's, with a line through the quartiles."""
+    from scipy.special import ndtr, ndtri
+
+    fitted, observed, _ = _observations(fit, X, y, target, weights=sample_weight)
+    ordered = xp.sort(observed - fitted)
+    count = len(ordered)
+    ranks = xp.arange(count)
+    if count > _MOST_POINTS:
+        # Even steps along the normal axis keep every point of the tails.
+        edge = ndtri(0.5 / count)
+        ranks = xp.unique((count * ndtr(xp.linspace(edge, -edge, _MOST_POINTS))).astype(int))
+    ax = _axes(ax)
+    ax.scatter(ndtri((ranks + 0.5) / count), ordered[ranks], s=10, color=_DATA, lw=0)
+    low, high = xp.quantile(ordered, [0.25, 0.75])
+    ax.axline((0, (low + high) / 2), slope=(high - low) / (2 * ndtri(0.75)), color=_MODEL, lw=1)
+    ax.set(xlabel="normal quantile", ylabel="residual")
+    return ax
+
+
+def coefficients(fit: Fit, *, level: float = 0.95, target: int = 0, ax: Axes | None = None) -> Axes:
+    """The slopes, with confidence intervals where the fit has them."""
+    slopes = fit._solution.coef[:, _target(fit, target)]
+    places, ax, label = xp.arange(len(slopes)), _axes(ax), "coefficient"
+    ax.axvline(0, color=_GUIDE, lw=1)
+    if not fit._why_no_inference:
+        ax.hlines(places, *(end[target, 1:] for end in fit._interval(level)), color=_DATA)
+        label += f", with {100 * level:g}% interval"
+    ax.scatter(slopes, places, s=25 if len(slopes) <= _MOST_TERMS else 6, color=_DATA, zorder=3)
+    step = -(-len(slopes) // _MOST_TERMS)
+    ax.set_yticks(places[::step], [_literal(term) for term in fit._terms[::step]])
+    ax.set(xlabel=label, ylim=(len(slopes) - 0.5, -0.5))
+    return ax
+
+
+def cost(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """Descent's cost after each epoch."""
+    if not (history := fit.history):
+        raise InputError("This fit has no cost curve: only gradient descent has epochs.")
+    ax = _axes(ax)
+    ax.plot(range(1, len(history) + 1), history, "o-" if len(history) < 50 else "-", label=label)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="epoch", ylabel="cost")
+    if 0 < 10 * min(history) < max(history):
+        ax.set_yscale("log")
+    return ax
+
+
+def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
+    """The times from `xpreg.compare`, each with its error."""
+    trials, ax = result.trials, _axes(ax)
+    places, seconds = range(len(trials)), xp.nan_to_num([trial.seconds for trial in trials])
+    bars = ax.barh(places, seconds, color=_DATA)
+    ax.bar_label(bars, [trial.note or f"error {trial.error:.0e}" for trial in trials], padding=4)
+    ax.set_yticks(places, [_literal(f"{trial.solver}, {trial.backend}") for trial in trials])
+    ax.set(xlabel="seconds", ylim=(len(trials) - 0.5, -0.5))
+    ax.margins(x=0.3)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _literal(text: str) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def _target(fit: Fit, target: int) -> int:
+    if target not in range(count := fit._schema.n_targets):
+        raise InputError(f"target must be a position from 0 to {count - 1}; got {target!r}.")
+    return target
+
+
+def _position(fit: Fit, feature: str | int | None) -> int:
+    terms = fit._terms
+    if feature is None and len(terms) == 1:
+        return 0
+    if isinstance(feature, str) and feature in terms:
+        return terms.index(feature)
+    if isinstance(feature, int) and feature in range(len(terms)):
+        return feature
+    raise InputError(f"feature must be one of {listing(terms)}, or its position; got {feature!r}.")
+
+
+def _observations(
+    fit: Fit, X: Any, y: Any, target: int, column: int = 0, weights: Any = None
+) -> Array:
+    """Fitted values, targets and one feature, times √weight, for the complete rows."""
+    rows, target = fit._open(X, y, weights), _target(fit, target)
+    values = rows.map_rows(_observation_kernel, *fit._plane, target=target, column=column)
+    values = backends.move(values, HOST)
+    complete = xp.all(xp.isfinite(values), axis=1)
+    if not complete.all():
+        rows.check_values(allow_missing=fit._missing == "drop")
+    if not complete.any():
+        raise InputError("There is no complete row to draw.")
+    return values[complete].T
+
+
+def _observation_kernel(
+    backend: Backend, block: Block, coef: Array, intercept: Array, *, target: int, column: int
+) -> Array:
+    fitted = predict_kernel(backend, block, coef, intercept)[:, target]
+    parts = [fitted, backend.cast(block.y[:, target]), backend.cast(block.X[:, column])]
+    values = backend.xp.stack(parts, axis=1)
+    if block.weights is None:
+        return values
+    roots = backend.xp.sqrt(backend.cast(block.weights))[:, None]
+    return backend.xp.where(roots > 0, roots * values, backend.xp.nan)
+
+
+def _cloud(ax: Axes, x: Array, y: Array) -> None:
+    """Many points become a density on a log scale, in which a lone outlier still shows."""
+    if len(x) <= _MOST_POINTS:
+        ax.scatter(x, y, s=12, color=_DATA, alpha=0.6, lw=0)
+        return
+    counts, across, up = xp.histogram2d(x, y, bins=(160, 120))
+    mesh = ax.pcolormesh(across, up, counts.T, norm=LogNorm(1), cmap=_DENSITY, rasterized=True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()
