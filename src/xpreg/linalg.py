@@ -19,7 +19,7 @@ def column_norms(backend: Backend, matrix: Array) -> Array:
         return backend.zeros(matrix.shape[1])
     peak = nonzero(backend, xp.maximum(xp.max(matrix, axis=0), -xp.min(matrix, axis=0)))
     scaled = matrix / peak
-    return peak * xp.sqrt(xp.vecdot(scaled, scaled, axis=0))
+    return peak * xp.sqrt(xp.vecdot(scaled, scaled, axis=-2))
 
 
 def norm(backend: Backend, vector: Array) -> float:

@@ -86,7 +86,7 @@ def move(value: Any, backend: Backend) -> Any:
     if isinstance(value, tuple):
         moved = [move(item, backend) for item in value]
         return value._make(moved) if hasattr(value, "_make") else tuple(moved)
-    home = None if value is None or isinstance(value, float | int) else of(value)
+    home = None if value is None or type(value) in (float, int) else of(value)
     if home is None or home == backend or (backend.traced and home.name == backend.name):
         return value
     return backend.from_host(_portable(home.to_host(value)))

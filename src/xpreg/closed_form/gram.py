@@ -129,23 +129,20 @@ class _Gram:
     def by_second_pass(self) -> Array:
         backend, xp, split = self.backend, self.backend.xp, self.split
         values, vectors = xp.linalg.eigh(self.features)
-        weak = int(xp.count_nonzero(values < _WEAK))
+        values, vectors = xp.flip(values), xp.flip(vectors, axis=1)
+        strong = int(xp.count_nonzero(values >= _WEAK))
         # Past a half, measuring all directions costs less than tying the weak to the strong.
-        weak = split if 2 * weak > split else weak
+        strong = 0 if 2 * strong < split else strong
         inverse = xp.where(values > _UNRESOLVED, 1 / nonzero(backend, values), 0.0)
         estimate = vectors @ (inverse[:, None] * (vectors.T @ self.targets))
-        anchor, (products, squares), crossed = self._project(vectors[:, :weak], estimate)
-        if weak < split:
-            ties = vectors[:, weak:].T @ crossed
-            products = xp.concat(
-                [
-                    xp.concat([products[:, :weak], ties[:, :weak].T, products[:, weak:]], axis=1),
-                    xp.concat(
-                        [ties[:, :weak], diagonal_matrix(backend, values[weak:]), ties[:, weak:]],
-                        axis=1,
-                    ),
-                ]
-            )
+        weak = vectors[:, strong:] if strong < split else backend.zeros(split, 0)
+        anchor, (products, squares), crossed = self._project(weak, estimate)
+        if strong:
+            ties = vectors[:, :strong].T @ crossed
+            above = xp.concat([diagonal_matrix(backend, values[:strong]), ties], axis=1)
+            below = xp.concat([ties[:, : split - strong].T, products], axis=1)
+            products = xp.concat([above, below])
+        # Strongest first, a triangular root keeps each direction's rounding in proportion to it.
         root, correction = _square_root(backend, products[:, :split], products[:, split:])
         root = root @ vectors.T
         top = backend.qr_r(xp.concat([root, root @ anchor + correction], axis=1))
@@ -177,13 +174,13 @@ class _Gram:
 
 
 def _square_root(backend: Backend, gram: Array, right: Array) -> tuple[Array, Array]:
-    """S with SᵀS = gram, and C with SᵀC = right, for a `gram` that may be singular."""
+    """Triangular S with SᵀS = gram, and C with SᵀC = right, for a `gram` that may be singular."""
     xp = backend.xp
     norms = nonzero(backend, xp.sqrt(xp.linalg.diagonal(gram)))
     values, vectors = xp.linalg.eigh(gram / norms / norms[:, None])
     resolved = backend.cast(values > 4 * EPSILON * xp.max(values))[:, None]
     roots = nonzero(backend, xp.sqrt(xp.abs(values)))[:, None]
-    return (
-        resolved * roots * vectors.T * norms,
-        resolved / roots * (vectors.T @ (right / norms[:, None])),
-    )
+    root = resolved * roots * vectors.T * norms
+    solved = resolved / roots * (vectors.T @ (right / norms[:, None]))
+    both = backend.qr_r(xp.concat([root, solved], axis=1))
+    return both[:, : root.shape[1]], both[:, root.shape[1] :]

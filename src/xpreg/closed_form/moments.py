@@ -64,7 +64,7 @@ def _moments(backend: Backend, W: Array, split: int) -> Moments:
         products = backend.cast(backend.gram(W))
         return Moments(products[:split, :], xp.linalg.diagonal(products)[split:])
     targets = W[:, split:]
-    squares = xp.vecdot(targets, targets, axis=0)
+    squares = xp.vecdot(targets, targets, axis=-2)
     return Moments(backend.cast(W[:, :split].T @ W), backend.cast(squares))
 
 

@@ -45,9 +45,8 @@ def read_batches(
     chosen = _names(features)
     if features is None:
         with _connect() as connection:
-            chosen = [
-                name for name in _open(connection, files[0], roles).names if name not in roles
-            ]
+            names = dict.fromkeys(_open(connection, files[0], roles).names)
+        chosen = [name for name in names if name not in roles]
     if not chosen or not targets:
         raise FileError(f"{files[0]}: a fit needs at least one feature and one target column.")
     if repeated := {name for name in chosen if name in targets or chosen.count(name) > 1}:
@@ -181,7 +180,11 @@ def _open(connection: Any, file: Path, needed: Sequence[str]) -> _File:
         raise _unreadable(file, error) from error
     for name in needed:
         if name not in opened.header:
-            raise FileError(f"{file} has no column {name!r}. It has {listing(opened.names)}.")
+            unsplit = any(name in field.split(";") for field in opened.header)
+            cause = " Decimal commas make the rows split at commas. Write decimal points."
+            raise FileError(
+                f"{file} has no column {name!r}. It has {listing(opened.names)}.{cause * unsplit}"
+            )
         if opened.header.count(name) > 1:
             raise FileError(f"{file} has more than one column called {name!r}. Rename one.")
     return opened
@@ -247,7 +250,6 @@ class _Csv(_File):
         self._relation = connection.read_csv(
             pattern,
             header=False,
-            skiprows=0,
             all_varchar=True,
             comment="",
             null_padding=True,

@@ -18,6 +18,8 @@ from xpreg.progress import SILENT, Progress
 
 _COPY_BYTES_PER_SECOND = 2e9
 _HANDOVER_SECONDS = 5e-4
+#: Files with up to this many values are parsed once, however many passes are made.
+_HELD_VALUES = 1 << 23
 
 
 class Batch(tuple[Any, ...]):
@@ -63,6 +65,7 @@ class Stream(Source):
         self._reading = replace(reading, declared_levels=True)
         self._n_rows: int | None = None
         self._started: Iterator[_Part] | None = None
+        self._held: list[_Part] | None = [] if again else None
         parts = self._read()
         first = next(parts, None)
         if first is None:
@@ -110,6 +113,9 @@ class Stream(Source):
                     yield compute(part)
 
     def _read(self) -> Iterator[_Part]:
+        if self._held and self._n_rows is not None:
+            yield from self._held
+            return
         batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
         n_rows, clock = 0, time.perf_counter()
         for number, batch in enumerate(batches):
@@ -119,7 +125,12 @@ class Stream(Source):
                 rows = self._open(batch, n_rows)
             if rows is not None:
                 n_rows += rows.X.n_rows
-                yield _hand_over(place, rows, waited, owned=isinstance(batch, Batch))
+                owned = isinstance(batch, Batch)
+                if self._held is not None and owned and n_rows * rows.schema.width <= _HELD_VALUES:
+                    self._held.append(_Part(place, rows, overlap=False))
+                else:
+                    self._held = None
+                yield _hand_over(place, rows, waited, owned=owned)
             clock = time.perf_counter()
         self._check_length(n_rows)
 

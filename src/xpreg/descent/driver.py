@@ -171,8 +171,8 @@ def _explain(iterates: list[Iterate], epochs: int) -> str:
     if any(iterate.stuck for iterate in iterates):
         return (
             f"Descent stopped after {epochs} epochs where the gradient is not zero, yet no step "
-            "lowers the cost. Check that the loss is smooth and that its derivative matches its "
-            "value. The last iterate is this error's `fit`."
+            "leads to a minimum. Check that the loss has one, is smooth, and has a derivative "
+            "that matches its value. The last iterate is this error's `fit`."
         )
     return (
         f"Descent did not converge in {epochs} epochs. The cost may have no minimum. The last "

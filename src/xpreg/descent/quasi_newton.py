@@ -143,7 +143,9 @@ def line_search(
         if high - low <= max(least, 1e-6 * low):
             break
         size = _next_size(start, low, low_slope, high, high_slope)
-    return best
+    # With no far end the cost has no minimum. Where it did not fall, the slopes are not its own.
+    fell = best is not None and (landscape.loss.convex or best[1].relaxed < here.relaxed)
+    return best if fell and high < math.inf else None
 
 
 def _next_size(start: float, low: float, low_slope: float, high: float, high_slope: float) -> float:

@@ -266,7 +266,7 @@ class Inference(Estimate):
         p_value, spread = self._uncertainty.f_p_values(statistic, df), self._uncertainty
         return WaldTest(self._statistic(statistic), self._statistic(p_value), df, spread.df_test)
 
-    @property
+    @functools.cached_property
     def _terms(self) -> Sequence[str]:
         return self.feature_names or [f"x{j}" for j in range(self._schema.n_features)]
 

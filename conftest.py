@@ -1,0 +1,40 @@
+"""Options for the whole suite, and the examples in the docs."""
+
+import importlib.util
+import os
+
+import pytest
+
+# These take effect only before the libraries are first imported.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail where no GPU is found")
+
+
+def _installed(*names):
+    return all(map(importlib.util.find_spec, names))
+
+
+@pytest.fixture(scope="module")
+def scratch_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("docs"))
+        yield
+
+
+_EXAMPLES_NEED = "sybil jax dask duckdb matplotlib pandas polars pyarrow sklearn statsmodels"
+if _installed(*_EXAMPLES_NEED.split()):
+    from doctest import ELLIPSIS, NORMALIZE_WHITESPACE
+
+    from sybil import Sybil
+    from sybil.parsers.markdown import PythonCodeBlockParser, SkipParser
+
+    pytest_collect_file = Sybil(
+        [SkipParser(), PythonCodeBlockParser(doctest_optionflags=ELLIPSIS | NORMALIZE_WHITESPACE)],
+        patterns=["*.md"],
+        fixtures=["scratch_folder"],
+    ).pytest()

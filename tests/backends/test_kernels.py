@@ -1,0 +1,89 @@
+"""Every backend's kernels against the generic defaults, and against NumPy."""
+
+import numpy as np
+import pytest
+
+import xpreg
+from tests.support import assert_close, assert_same_plane, conditioned, host, noisy_plane
+from xpreg import backends
+from xpreg.backends import Backend, base
+
+
+@pytest.fixture(params=["override", "default"])
+def call(request, xp):
+    backend = backends.of(xp(np.zeros(1)))
+    kind = type(backend) if request.param == "override" else Backend
+
+    def call(name, *arguments, **settings):
+        with backend.scope():
+            moved = backends.move(arguments, backend)
+            return backends.move(getattr(kind, name)(backend, *moved, **settings), backends.HOST)
+
+    return call
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("d", [1, 3, 70])
+def test_design_and_gram(call, rng, order, d):
+    X, y = np.array(rng.normal(size=(300, d)), "f4", order=order), rng.normal(size=(300, 2))
+    shift = rng.normal(size=d + 2)
+    Z = np.c_[np.ones(300), np.c_[X, y] - shift]
+    assert_close(call("design", X, y, shift), Z, 0)
+    assert_close(call("gram", Z), Z.T @ Z, 0, 1e-11)
+
+
+@pytest.mark.parametrize("size", [1, 5, 150])
+def test_factorisations_and_solves(call, rng, size):
+    A, right = rng.normal(size=(2 * size, size)), rng.normal(size=(size, 3))
+    R = np.linalg.cholesky(A.T @ A).T
+    assert_close(call("cholesky", A.T @ A), R, 0, 1e-12)
+    assert_close(np.abs(call("qr_r", A)), np.abs(R), 0, 1e-12)
+    assert_close(R @ call("solve_upper", R, right), right, 0, 1e-12)
+    assert_close(R.T @ call("solve_upper", R, right, transpose=True), right, 0, 1e-12)
+
+
+def test_cholesky_reports_failure(xp):
+    backend = backends.of(xp(np.zeros(1)))
+    with backend.scope():
+        assert backend.cholesky(backend.from_host(np.array([[1.0, 2], [2, 1]]))) is None
+
+
+def test_rows_and_segments(call, rng):
+    values, segments = rng.normal(size=(40, 3)), rng.integers(5, size=40)
+    assert_close(call("segment_sum", values, segments, 6), np.eye(6)[segments].T @ values, 1e-12)
+    assert_close(call("take_rows", values, segments), values[segments], 0)
+    assert_close(call("slice_rows", values, range(3, 40, 7)), values[3::7], 0)
+    kept, *_ = call("rows_that_matter", segments > 1, values * (segments > 1)[:, None])
+    assert_close(kept.sum(0), values[segments > 1].sum(0))
+
+
+def test_loop_and_map_reduce(call):
+    assert call("loop", lambda total, item: 2 * total + item, 0.0, np.arange(4.0)) == 11
+    assert call("map_reduce", str, range(7), str.__add__, 1) == "0123456"
+
+
+@pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
+@pytest.mark.parametrize(
+    "options",
+    [{"cov_type": "HC3"}, {"alpha": xpreg.CrossValidation(2)}, {"loss": xpreg.losses.Huber()}],
+)
+def test_the_small_stage_may_stay_on_the_device(xp, rng, monkeypatch, options):
+    """As it does on a GPU past 512 columns."""
+    X, y = conditioned(rng, 1000, 24, 1e3, 0.1)
+    X, y = xp.stored(np.c_[X, X[:, 0]], y)
+    expected = xpreg.fit(X, y, **options)
+    monkeypatch.setattr(base.NativeBackend, "small_on_host", lambda *_: False)
+    fit = xpreg.fit(xp(X), xp(y), **options)
+    assert_same_plane(fit, expected, xp.tolerance(1e-6))
+    assert "rank 24" in fit.summary()
+
+
+def test_inputs_are_left_as_they_were(xp, rng):
+    arrays = xp.stored(*noisy_plane(rng, 25_000), rng.random(25_000))
+    X, y, w = given = [xp(array) for array in arrays]
+    for options in (
+        {"cov_type": "HC1"},
+        {"solver": xpreg.GradientDescent(), "fit_intercept": False},
+    ):
+        xpreg.fit(X, y, sample_weight=w, **options)
+    assert all(map(np.array_equal, map(host, given), arrays))

@@ -1,0 +1,94 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpreg
+from tests.support import assert_close, assert_same_plane, exact, noisy_plane
+from xpreg.errors import InputError
+
+da = pytest.importorskip("dask.array")
+
+
+@pytest.mark.parametrize("chunks", [(70, 3), (33, 2), ((1, 0, 199), 1)])
+@pytest.mark.parametrize("lazy_y", [True, False])
+def test_any_chunking(rng, chunks, lazy_y):
+    X, y = noisy_plane(rng)
+    w = rng.random(200)
+    target = da.from_array(y, 45) if lazy_y else y
+    fit = xpreg.fit(da.from_array(X, chunks), target, sample_weight=w)
+    assert_same_plane(fit, exact(X, y, w))
+    assert_close(fit.predict(da.from_array(X, chunks)).compute(), fit.predict(X))
+
+
+def test_chunks_of_another_library(xp, rng):
+    if xp.name not in ("numpy", "cupy"):
+        pytest.skip("Dask holds NumPy and CuPy chunks")
+    X, y = noisy_plane(rng)
+    fit = xpreg.fit(
+        da.from_array(xp(X), 64, asarray=False), da.from_array(xp(y), 64, asarray=False)
+    )
+    assert xp.owns(fit.coef)
+    assert_same_plane(fit, exact(X, y))
+
+
+def test_unknown_chunk_sizes(rng):
+    X, y = noisy_plane(rng)
+    lazy_X, lazy_y = da.from_array(X, (50, 3)), da.from_array(y, 50)
+    keep = lazy_y > np.median(y)
+    kept = keep.compute()
+    assert_same_plane(xpreg.fit(lazy_X[keep], lazy_y[keep]), exact(X[kept], y[kept]))
+
+
+def test_frames_with_categories(pd, rng):
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = noisy_plane(rng)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(k=pd.Categorical(np.arange(200) // 70), y=y)
+    lazy = dd.from_pandas(frame, npartitions=5)
+    fit = xpreg.fit(lazy.drop(columns="y"), lazy["y"])
+    assert fit.feature_names == ("a", "b", "c", "k[1]", "k[2]")
+    assert_same_plane(fit, xpreg.fit(frame.drop(columns="y"), y), 1e-10)
+    assert_close(fit.predict(lazy).compute(), fit.predict(frame))
+
+
+@pytest.mark.parametrize("solver", [None, xpreg.GradientDescent(16)])
+def test_descent(rng, solver):
+    X, y = noisy_plane(rng)
+    options = {"loss": xpreg.losses.Huber(0.5), "solver": solver}
+    fit = xpreg.fit(da.from_array(X, (70, 3)), da.from_array(y, 70), **options)
+    assert_same_plane(fit, xpreg.fit(X, y, **options), 1e-7)
+
+
+def test_errors_name_the_partition(rng):
+    X, y = noisy_plane(rng)
+    with pytest.raises(InputError, match="rows"):
+        xpreg.fit(da.from_array(X, 50), da.from_array(y[:-1], 50))
+    X[157, 1] = np.inf
+    with pytest.raises(InputError, match="partition 3: X has inf at row 7"):
+        xpreg.fit(da.from_array(X, 50), y)
+
+
+def test_a_worker_may_die_during_a_fit(rng, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setenv("PYTHONPATH", str(Path(xpreg.__file__).parents[1]), prepend=os.pathsep)
+    X, y = noisy_plane(rng, 4000)
+    X, y, marker = da.from_array(X, (250, 3)), da.from_array(y, 250), tmp_path / "died"
+
+    def die_once(block, block_id):
+        if block_id[0] == 9 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return block
+
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )  # fmt: skip
+    local = xpreg.fit(X, y)
+    with cluster, distributed.Client(cluster):
+        fit = xpreg.fit(X.map_blocks(die_once, meta=X._meta), y)
+        descended = xpreg.fit(X, y, solver=xpreg.GradientDescent())
+    assert marker.exists()
+    assert np.array_equal(fit.coef, local.coef)
+    assert_same_plane(descended, local, 1e-8)

@@ -1,0 +1,209 @@
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import xpreg
+from tests.support import (
+    assert_close,
+    assert_same_plane,
+    conditioned,
+    exact,
+    host,
+    noisy_plane,
+    real_data,
+)
+from xpreg import GradientDescent
+from xpreg.errors import ConvergenceError
+from xpreg.losses import Custom, Huber, LogCosh, Quantile, Squared
+
+pytestmark = pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
+
+REAL = [
+    "diabetes", "linnerud", "longley", "stackloss", "randhie", "fair", "statecrime", "ccard",
+    "committee", "copper", "cpunish", "engel", "grunfeld", "scotland", "spector", "anes96",
+    "strikes", "cancer",
+]  # fmt: skip
+
+
+def assert_same_fitted_values(fit, X, y, tolerance=1e-6, **options):
+    expected = xpreg.fit(X, y, **options).predict(X)
+    assert fit.converged
+    assert np.abs(host(fit.predict(X)) - expected).max() <= tolerance * expected.std(axis=0).min()
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_data_without_scaling(name):
+    X, y = real_data(name)
+    assert_same_fitted_values(xpreg.fit(X, y, solver=GradientDescent()), X, y)
+
+
+def awkward(kind, rng, n, d):
+    X, y = noisy_plane(rng, n, d)
+    w = None
+    if kind == "sorted":
+        X, y = X[np.argsort(y)], np.sort(y)
+    elif kind == "rare dummy":
+        X[:, 0] = np.arange(n) == n // 3
+    elif kind == "outlying row":
+        X[n // 2] *= 1e5
+    elif kind == "huge weights":
+        w = np.exp(rng.normal(20, 4, n))
+    elif kind == "singular":
+        X[:, 1], X[:, 2] = 3 * X[:, 0], 0.1
+    elif kind == "units":
+        X = X * np.geomspace(1e-6, 1e6, d) + np.r_[np.zeros(d - 1), 1e12]
+    elif kind == "correlated":
+        X, y = conditioned(rng, n, d, 1e5, 0.1)
+    elif kind == "exact":
+        y = X @ np.arange(d)
+    return X, y, w
+
+
+KINDS = ["sorted", "rare dummy", "outlying row", "huge weights", "singular", "units"]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "correlated", "exact"])
+@pytest.mark.parametrize(("d", "size"), [(5, None), (5, 64), (300, None)])
+def test_awkward_data(rng, kind, d, size):
+    X, y, w = awkward(kind, rng, 4000, d)
+    fit = xpreg.fit(X, y, sample_weight=w, solver=GradientDescent(size))
+    assert_same_fitted_values(fit, X, y, sample_weight=w)
+    if (kind, d) != ("singular", 300):  # There the norm is least in standardised units.
+        assert_close(fit.coef, xpreg.fit(X, y, sample_weight=w).coef, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("d", [4, 270])
+@pytest.mark.parametrize("options", [{}, {"alpha": 30.0}, {"fit_intercept": False}])
+def test_every_backend_with_weights_and_targets(xp, rng, d, options):
+    X, y = noisy_plane(rng, 1500, d)
+    X, Y, w = xp.stored(X, np.c_[y, 1e3 * rng.normal(size=len(y))], rng.random(len(y)))
+    fit = xpreg.fit(xp(X), xp(Y), sample_weight=xp(w), solver=GradientDescent(), **options)
+    expected = xpreg.fit(X, Y, sample_weight=w, **options)
+    assert xp.owns(fit.coef)
+    assert_same_plane(fit, expected, 1e-5)
+    assert_close(fit.r2, expected.r2, xp.tolerance(1e-7))
+
+
+def test_wide_data_gives_least_norm(rng):
+    X, y = noisy_plane(rng, 20, 400)
+    fit = xpreg.fit(X, y, solver=GradientDescent())
+    assert_close(fit.coef, np.linalg.pinv(X - X.mean(0), 1e-10) @ (y - y.mean()), 0, 1e-8)
+
+
+def contaminated(rng, n, scale=1.0):
+    X, y = noisy_plane(rng, n)
+    y = y + 30 * rng.standard_cauchy(n) * (rng.random(n) < 0.1)
+    return X * [1, 100, 0.01], scale * y
+
+
+def least_pinball(X, y, q, w):
+    """By the dual linear program."""
+    A, unit = np.c_[np.ones(len(y)), X], np.median(np.abs(y))
+    bounds = np.c_[(q - 1) * w, q * w]
+    return -unit * optimize.linprog(-y / unit, A_eq=A.T, b_eq=0 * A[0], bounds=bounds).fun
+
+
+@pytest.mark.parametrize("q", [0.02, 0.5, 0.9])
+@pytest.mark.parametrize(("n", "scale"), [(50, 1e-5), (50, 1), (5000, 1e6)])
+def test_quantile_equals_a_linear_program(rng, n, scale, q):
+    (X, y), w = contaminated(rng, n, scale), rng.random(n)
+    fit = xpreg.fit(X, y, sample_weight=w, loss=Quantile(q))
+    residuals = y - fit.predict(X)
+    cost = w @ np.maximum(q * residuals, (q - 1) * residuals)
+    assert_close(cost, least_pinball(X, y, q, w), 1e-7)
+    assert_close(fit.history[-1], cost, 1e-9)
+
+
+@pytest.mark.parametrize("name", ["engel", "stackloss", "randhie"])
+def test_median_of_real_data_with_ties(name):
+    X, y = real_data(name)
+    cost = xpreg.fit(X, y, loss=Quantile()).history[-1]
+    assert_close(cost, least_pinball(X, y, 0.5, np.ones(len(y))), 1e-7)
+
+
+@pytest.mark.parametrize("delta", [None, 0.01, 1.0])
+@pytest.mark.parametrize(("n", "alpha"), [(50, 0), (50, 2), (100_000, 0)])
+def test_huber_equals_scipy(rng, n, alpha, delta):
+    X, y = contaminated(rng, n)
+    fit = xpreg.fit(X, y, loss=Huber(delta), alpha=alpha)
+    A, delta, sizes = np.c_[np.ones(n), (X - X.mean(0)) / X.std(0)], fit.loss.delta, X.std(0)
+
+    def cost(w):
+        r, coef = A @ w - y, w[1:] / sizes
+        value = special.huber(delta, r).sum() + 0.5 * alpha * coef @ coef
+        return value, np.clip(r, -delta, delta) @ A + np.r_[0, alpha * coef / sizes]
+
+    best = optimize.minimize(cost, np.zeros(4), jac=True, method="BFGS").fun
+    assert_close(xpreg.cost(fit.coef, fit.intercept, X, y, loss=fit.loss, alpha=alpha), best, 1e-8)
+
+
+@pytest.mark.parametrize("loss", [Huber(), LogCosh(), Quantile(0.7)], ids=repr)
+def test_robust_losses_on_every_backend(xp, rng, loss):
+    X, y = xp.stored(*contaminated(rng, 300))
+    fit = xpreg.fit(xp(X), xp(y), loss=loss)
+    assert_same_plane(fit, xpreg.fit(X, y, loss=loss), 1e-5)
+
+
+def test_the_default_threshold_follows_the_noise(rng):
+    X, y = noisy_plane(rng, 20_000, noise=2)
+    plain, scaled = xpreg.fit(X, y, loss=Huber()), xpreg.fit(X, 1e-7 * y, loss=Huber())
+    assert_close(plain.loss.delta, 1.345 * 2, 0.03)
+    assert_close(scaled.coef, 1e-7 * plain.coef, 1e-7)
+
+
+@pytest.mark.parametrize("loss", [Huber(), Huber(1.0), LogCosh(), Quantile(0.3)], ids=repr)
+@pytest.mark.parametrize("constant", [False, True])
+def test_an_exact_fit_under_any_loss(rng, loss, constant):
+    X, slopes = rng.normal(size=(100, 2)), np.array([2.0, -1]) * (not constant)
+    assert_close(xpreg.fit(X, 5 + X @ slopes, loss=loss).coef, slopes, 0, 1e-8)
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+def test_a_custom_loss_gives_poisson_regression(sm, rng, by_hand):
+    library = np if by_hand else pytest.importorskip("jax.numpy")
+    X = rng.normal(size=(500, 2)) * [1, 50] + [0, 2000]
+    y = rng.poisson(np.exp(1 + (X - [0, 2000]) @ [0.5, 0.01]))
+    loss = Custom(
+        lambda p, t: library.exp(p) - t * p, (lambda p, t: np.exp(p) - t) if by_hand else None
+    )
+    expected = sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit().params
+    fit = xpreg.fit(X, y, loss=loss)
+    assert_close(np.r_[fit.intercept, fit.coef], expected, 1e-7)
+
+
+def test_a_custom_loss_on_every_backend(xp, rng):
+    pytest.importorskip("jax")
+    X, y = xp.stored(*noisy_plane(rng))
+    fit = xpreg.fit(xp(X), xp(y), loss=Custom(lambda p, t: 3 * (p - t) ** 2))
+    assert_same_plane(fit, exact(X, y), xp.tolerance(1e-8))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        Custom(lambda p, t: t - p, lambda p, t: 0 * p - 1),
+        Custom(lambda p, t: (p - t) ** 2, lambda p, t: t - p),
+    ],
+    ids=["no minimum", "wrong derivative"],
+)
+def test_failure_raises_with_the_last_iterate(rng, loss):
+    with pytest.raises(ConvergenceError) as caught:
+        xpreg.fit(*noisy_plane(rng), loss=loss)
+    assert not caught.value.fit.converged
+
+
+def test_a_limit_a_callback_and_a_warm_start(rng):
+    X, y = contaminated(rng, 500)
+    full = xpreg.fit(X, y, loss=LogCosh())
+    for solver in GradientDescent(max_epochs=2), GradientDescent(callback=lambda e: e.number == 2):
+        short = xpreg.fit(X, y, loss=LogCosh(), solver=solver)
+        assert (short.converged, short.history) == (False, full.history[:2])
+    warm = xpreg.fit(X, y, loss=LogCosh(), solver=GradientDescent(warm_start=full))
+    assert len(warm.history) < len(full.history)
+    assert_same_plane(warm, full, 1e-8)
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(True, True), (None, False), (False, False)])
+def test_progress_bar(rng, capsys, progress, shown):
+    xpreg.fit(*noisy_plane(rng), loss=Squared(), solver=GradientDescent(), progress=progress)
+    assert ("epochs" in capsys.readouterr().err) == shown

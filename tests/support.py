@@ -1,0 +1,111 @@
+"""Test data, and least squares in exact arithmetic."""
+
+import os
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def host(array):
+    if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):
+        return array.get()
+    if type(array).__module__.startswith("array_api_strict"):
+        return np.from_dlpack(array)
+    return np.asarray(array)
+
+
+def assert_close(actual, expected, rtol=1e-12, atol=0.0):
+    actual, expected = host(actual), host(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual.astype(float), expected, rtol=rtol, atol=atol)
+
+
+def assert_same_plane(fit, expected, rtol=1e-12):
+    floor = rtol * 1e-3 * np.max(np.abs(host(expected.coef)))
+    assert_close(fit.coef, expected.coef, rtol, floor)
+    assert_close(fit.intercept, expected.intercept, rtol, floor)
+
+
+def noisy_plane(rng, n=200, d=3, noise=0.5):
+    X = rng.normal(size=(n, d)) + rng.uniform(-3, 3, d)
+    return X, 7 + X @ np.linspace(1, 2, d) + noise * rng.normal(size=n)
+
+
+def conditioned(rng, n, d, condition, noise=0.0):
+    """Columns of about unit length whose singular values span `condition`."""
+    U = np.linalg.qr(rng.normal(size=(n, d)))[0]
+    V = np.linalg.qr(rng.normal(size=(d, d)))[0]
+    X = (U * np.geomspace(1, 1 / condition, d)) @ V.T * np.sqrt(n)
+    return X, 1 + X @ rng.uniform(1, 2, d) + noise * rng.normal(size=n)
+
+
+def in_batches(size, *arrays):
+    return [tuple(a[i : i + size] for a in arrays) for i in range(0, len(arrays[0]), size)]
+
+
+def outside(name, variable):
+    """A folder of test material that the repository does not hold."""
+    folder = Path(os.environ.get(variable, ROOT.parent / "shared" / name))
+    if not folder.is_dir():
+        pytest.skip(f"neither ../shared/{name} nor ${variable} exists")
+    return folder
+
+
+class Exact(NamedTuple):
+    coef: np.ndarray
+    intercept: float
+    rank: int
+    rss: float
+
+
+def _whole_numbers(values):
+    """Integers and one denominator that give `values` exactly."""
+    ratios = [value.as_integer_ratio() for value in np.asarray(values, float).ravel().tolist()]
+    common = max(denominator for _, denominator in ratios)
+    numbers = [numerator * (common // denominator) for numerator, denominator in ratios]
+    return np.array(numbers, dtype=object).reshape(np.shape(values)), common
+
+
+def _eliminate(matrix, right):
+    """A solution of a consistent positive semidefinite system, and its rank."""
+    table = np.column_stack([matrix, right])
+    pivots = []
+    for j in range(len(right)):
+        if table[j, j]:
+            row = table[j] / table[j, j]
+            table = table - np.outer(table[:, j], row)
+            table[j] = row
+            pivots.append(j)
+    return np.array([table[j, -1] * (j in pivots) for j in range(len(right))]), len(pivots)
+
+
+def exact(X, y, weights=None, fit_intercept=True, alpha=0):
+    """The solution of least norm for the values as stored, in rational arithmetic."""
+    Z, unit = _whole_numbers(np.column_stack([np.ones(len(y)), X, y]))
+    w, weight_unit = _whole_numbers(np.ones(len(y)) if weights is None else weights)
+    sums = (Z.T * w) @ Z * Fraction(1, unit * unit * weight_unit)
+    means = sums[0, 1:] / sums[0, 0] * fit_intercept
+    S = sums[1:, 1:] - np.outer(means, means) * sums[0, 0]
+    A, b = S[:-1, :-1], S[:-1, -1]
+    coef, rank = _eliminate(A, b)
+    if alpha:
+        coef = _eliminate(A + np.diag([Fraction(alpha)] * len(b)), b)[0]
+    elif rank < len(b):
+        coef = A @ _eliminate(A @ A, b)[0]
+    rss = S[-1, -1] - 2 * coef @ b + coef @ A @ coef
+    return Exact(coef.astype(float), float(means[-1] - means[:-1] @ coef), rank, float(rss))
+
+
+def real_data(name):
+    """A regression data set that statsmodels or scikit-learn ships."""
+    if name == "diabetes":
+        return pytest.importorskip("sklearn.datasets").load_diabetes(return_X_y=True, scaled=False)
+    if name == "linnerud":
+        return pytest.importorskip("sklearn.datasets").load_linnerud(return_X_y=True)
+    data = getattr(pytest.importorskip("statsmodels.api").datasets, name).load_pandas()
+    return data.exog.select_dtypes("number").to_numpy(float), data.endog.to_numpy(float)

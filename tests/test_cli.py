@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpreg
+from tests.support import ROOT, assert_close, exact, noisy_plane
+from xpreg.cli import main
+
+pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
+
+
+@pytest.fixture
+def data(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = noisy_plane(rng, 60, 2)
+    w = rng.random(60)
+    np.savetxt("data.csv", np.c_[X, y, w], delimiter=",", header="a,b,y,w", comments="")
+    return X, y, w
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line):
+        with pytest.raises(SystemExit) as stopped:
+            main(line.split())
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def test_fit_prints_the_summary_and_predict_its_values(data, run):
+    X, y, w = data
+    status, output, _ = run("fit data.csv --target y --weight w --save model.npz")
+    assert status == 0
+    assert "Least squares for y: 60 observations" in output
+    expected = exact(X, y, w)
+    lines = run("predict model.npz data.csv --interval mean")[1].splitlines()
+    assert lines[0] == "prediction,lower,upper"
+    prediction, lower, _ = np.loadtxt(lines[1:], delimiter=",").T
+    assert_close(prediction, X @ expected.coef + expected.intercept)
+    assert_close(lower, xpreg.fit(X, y, sample_weight=w).predict_interval(X, kind="mean")[0])
+    run("predict model.npz data.csv --interval mean --output out.csv")
+    assert Path("out.csv").read_text().splitlines() == lines
+
+
+def test_json_with_chosen_features_and_loss(data, run):
+    X, y, _ = data
+    facts = json.loads(run("fit data.csv -t y --features b,a --loss quantile -q 0.8 --json")[1])
+    assert facts["feature_names"] == ["b", "a"]
+    assert_close(
+        facts["coef"], xpreg.fit(X[:, ::-1], y, loss=xpreg.losses.Quantile(0.8)).coef, 1e-6
+    )
+
+
+def test_predictions_keep_their_rows_and_categories(data, run, pd):
+    X = pd.DataFrame({"x": [1, 2, 3, 5.0], "kind": pd.Categorical(list("uvuv"))})
+    xpreg.fit(X, [1, 12, 3, 15], missing="drop").save("model.npz")
+    Path("new.csv").write_text("kind,x\nv,4\nu,\nu,7\n")
+    assert_close(np.loadtxt(run("predict model.npz new.csv")[1].splitlines()[1:]), [14, np.nan, 7])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("fit data.csv", "--target"),
+        ("fit absent.csv -t y", "absent.csv"),
+        ("fit data.csv -t z", "no column 'z'"),
+        ("fit data.csv -t y --loss cubic", "cubic"),
+        ("fit data.csv -t y -q 0.3", "--loss quantile"),
+        ("fit data.csv -t y --alpha -1", "alpha"),
+        ("fit data.csv -t y --groups w", "--cov-type cluster"),
+        ("fit data.csv -t y --save data.csv", "one of the inputs"),
+        ("fit data.csv -t y --save absent/model.npz", "cannot be written"),
+        ("predict data.csv data.csv", "not a file that xpreg saved"),
+    ],
+)
+def test_a_mistake_is_one_line(data, run, line, words):
+    status, output, message = run(line)
+    assert status != 0
+    assert (output, message.count("\n")) == ("", 1)
+    assert words in message
+
+
+def test_backends_as_a_real_command():
+    command = [sys.executable, "-m", "xpreg", "backends"]
+    lines = subprocess.check_output(command, cwd=ROOT / "src", text=True).splitlines()
+    assert [line.split()[0] for line in lines] == ["numpy", "cupy", "jax", "torch"]

@@ -1,0 +1,24 @@
+import numpy as np
+
+import xpreg
+from tests.support import assert_close, noisy_plane
+
+
+def test_every_solver_on_each_backend(xp, rng):
+    X, y = xp.stored(*noisy_plane(rng, 300))
+    table = xpreg.compare(xp(X), xp(y), backends=[xpreg.backends.of(xp(X)).name], repeats=1).table()
+    assert sorted(table["solver"]) == ["ClosedForm", "GradientDescent"]
+    assert max(table["error"]) < 1e-8
+    assert min(table["passes"]) >= 1
+
+
+def test_error_passes_and_failure(rng):
+    X, y = noisy_plane(rng, 30_000)
+    slow, wild = (xpreg.PlainGradientDescent(rate, 2, None) for rate in (0.01, 100))
+    solvers = {"slow": slow, "wild": wild, "exact": xpreg.ClosedForm(refine=False)}
+    result = xpreg.compare(X, y, solvers=solvers, backends=["numpy"], repeats=1)
+    trials, best = {trial.solver: trial for trial in result.trials}, xpreg.fit(X, y).predict(X)
+    distance = np.sqrt(np.mean((xpreg.fit(X, y, solver=slow).predict(X) - best) ** 2))
+    assert_close(trials["slow"].error, distance / best.std(), 1e-9)
+    assert (trials["exact"].passes, trials["slow"].note) == (1, "not converged")
+    assert "DivergenceError" in repr(result)
