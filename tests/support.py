@@ -101,6 +101,16 @@ def exact(X, y, weights=None, fit_intercept=True, alpha=0):
     return Exact(coef.astype(float), float(means[-1] - means[:-1] @ coef), rank, float(rss))
 
 
+def householder_error(X, y, coef):
+    """The error of LAPACK's QR, the worst of three row orders since any one may be lucky."""
+    errors = []
+    for turn in range(3):
+        Z = np.roll(np.c_[np.ones(len(y)), X, y], turn, axis=0)
+        Q, R = np.linalg.qr(Z[:, :-1])
+        errors.append(np.linalg.norm(np.linalg.solve(R, Q.T @ Z[:, -1])[1:] - coef))
+    return max(errors)
+
+
 def real_data(name):
     """A regression data set that statsmodels or scikit-learn ships."""
     if name == "diabetes":

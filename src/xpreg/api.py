@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from xpreg.backends import HOST
 from xpreg.closed_form import (
     ClosedForm,
     CrossValidation,
@@ -142,7 +141,7 @@ class _Job:
         return Progress(self.progress if isinstance(self.solver, ClosedForm) else False, "rows")
 
     def run(self, source: Source, missing: str) -> Fit:
-        with source.backend.scope(), HOST.scope():
+        with source.scope():
             solution, path = self._solve(source)
             covariance = None
             if self.cov_type != "classical" and solution.converged:

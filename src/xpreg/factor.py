@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpreg import backends
-from xpreg.backends import HOST, MEBIBYTE, Array, Backend
+from xpreg.backends import HOST, MEBIBYTE, Array, Backend, threads
 from xpreg.errors import TooLargeError
 from xpreg.linalg import column_norms
 
@@ -105,7 +105,7 @@ class Factor:
         heavy = heavy.on(backend)
         n_rows = heavy.R.shape[0] + light.R.shape[0]
         require_memory(backend, n_rows, self.n_features, self.R.shape[1])
-        with backend.scope():
+        with backend.scope(), threads.for_algebra(self.R.shape[1]):
             rows = backend.xp.concat([heavy.R, light.rows_about(heavy.shift)])
             return Factor.from_rows(backend, rows, heavy.shift, self.n_features)
 

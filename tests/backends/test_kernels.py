@@ -23,13 +23,15 @@ def call(request, xp):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("d", [1, 3, 70])
-def test_design_and_gram(call, rng, order, d):
-    X, y = np.array(rng.normal(size=(300, d)), "f4", order=order), rng.normal(size=(300, 2))
+@pytest.mark.parametrize("d", [1, 3, 150])
+def test_design_and_products(call, rng, order, d):
+    X, y = np.array(rng.normal(size=(700, d)), "f4", order=order), rng.normal(size=(700, 2))
     shift = rng.normal(size=d + 2)
-    Z = np.c_[np.ones(300), np.c_[X, y] - shift]
+    Z = np.c_[np.ones(700), np.c_[X, y] - shift]
     assert_close(call("design", X, y, shift), Z, 0)
     assert_close(call("gram", Z), Z.T @ Z, 0, 1e-11)
+    assert_close(call("inner", Z[:, 1], y), Z[:, 1] @ y, 0, 1e-11)
+    assert_close(call("with_last_columns", Z.copy(), y), np.c_[Z[:, :-2], y], 0)
 
 
 @pytest.mark.parametrize("size", [1, 5, 150])

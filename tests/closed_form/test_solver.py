@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import xpreg
-from tests.support import assert_close, assert_same_plane, conditioned, exact, host, noisy_plane
+from tests.support import (
+    assert_close,
+    assert_same_plane,
+    conditioned,
+    exact,
+    host,
+    householder_error,
+    noisy_plane,
+)
 from xpreg.errors import InputError, TooLargeError
 
 UNREFINED = xpreg.ClosedForm(refine=False)
@@ -39,8 +47,7 @@ def test_gram_route_is_within_a_digit_of_householder(xp, rng, condition, noise):
     xp.need_float64()
     X, y = conditioned(rng, 4000, 12, condition, noise)
     expected = exact(X, y)
-    Q, R = np.linalg.qr(np.c_[np.ones(len(y)), X])
-    householder = np.linalg.norm(np.linalg.solve(R, Q.T @ y)[1:] - expected.coef)
+    householder = householder_error(X, y, expected.coef)
     fit = xpreg.fit(xp(X), xp(y), solver=UNREFINED)
     assert fit.rank == 12
     assert np.linalg.norm(host(fit.coef) - expected.coef) <= 10 * householder + 1e-14
@@ -54,13 +61,15 @@ def test_residual_sum_of_a_near_perfect_fit(rng, noise):
 
 
 @pytest.mark.parametrize("condition", [1, 3, 100, 1e4])
-def test_float32_keeps_its_digits(xp, rng, condition):
-    X, y = conditioned(rng, 20_000, 40, condition, 1.0)
+@pytest.mark.parametrize("noise", [1e-3, 1, 30])
+def test_float32_keeps_its_digits(xp, rng, condition, noise):
+    X, y = conditioned(rng, 30_000, 40, condition, noise)
     X, y = (X + 3).astype(np.float32), y.astype(np.float32)
-    expected = np.linalg.lstsq(np.c_[np.ones(len(y)), X], y.astype(float))[0][1:]
-    coef = host(xpreg.fit(xp(X), xp(y)).coef)
-    assert coef.dtype == np.float32
-    assert np.linalg.norm(coef - expected) < 1e-6 * np.linalg.norm(expected)
+    expected, rss, *_ = np.linalg.lstsq(np.c_[np.ones(len(y)), X], y.astype(float))
+    fit = xpreg.fit(xp(X), xp(y))
+    assert host(fit.coef).dtype == np.float32
+    assert np.linalg.norm(host(fit.coef) - expected[1:]) < 1e-6 * np.linalg.norm(expected[1:])
+    assert_close(fit.rss, rss[0], 1e-5)
 
 
 def test_float32_trend_over_many_rows(xp, rng):

@@ -10,6 +10,7 @@ from tests.support import (
     assert_same_plane,
     conditioned,
     exact,
+    householder_error,
     in_batches,
     noisy_plane,
 )
@@ -44,14 +45,10 @@ def test_host_batches_go_to_the_chosen_backend(xp, rng):
 @pytest.mark.parametrize("condition", [1e2, 1e4, 1e8, 1e11])
 @pytest.mark.parametrize("size", [5, 3000])
 def test_within_a_digit_of_householder(rng, condition, size):
-    ours, householder = [], []
-    for _ in range(3):
-        X, y = conditioned(rng, 300 if size == 5 else 6000, 12, condition, 1e-6)
-        expected = xpreg.fit(X, y, solver=xpreg.ClosedForm(refine=True)).coef
-        Q, R = np.linalg.qr(np.c_[np.ones(len(y)), X])
-        householder.append(np.linalg.solve(R, Q.T @ y)[1:] - expected)
-        ours.append(xpreg.fit_batches(in_batches(size, X, y)).coef - expected)
-    assert np.linalg.norm(ours) < 10 * np.linalg.norm(householder)
+    X, y = conditioned(rng, 300 if size == 5 else 6000, 12, condition, 1e-6)
+    expected = exact(X, y).coef
+    error = np.linalg.norm(xpreg.fit_batches(in_batches(size, X, y)).coef - expected)
+    assert error < 10 * householder_error(X, y, expected)
 
 
 @pytest.mark.parametrize("pause", [0, 0.005])

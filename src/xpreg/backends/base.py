@@ -162,8 +162,16 @@ class Backend:
         width = X.shape[1]
         return xp.concat([xp.ones_like(y[:, :1]), X - shift[:width], y - shift[width:]], axis=1)
 
+    def with_last_columns(self, Z: Array, values: Array) -> Array:
+        """Z, which must be the caller's own, with `values` in place of its last columns."""
+        return self.xp.concat([Z[:, : Z.shape[1] - values.shape[1]], values], axis=1)
+
+    def inner(self, A: Array, B: Array) -> Array:
+        """AᵀB, a sum over rows. Either may be a vector."""
+        return (A.T if A.ndim == 2 else A) @ B
+
     def gram(self, Z: Array) -> Array:
-        return Z.T @ Z
+        return self.inner(Z, Z)
 
     def rows_that_matter(self, keep: Array, *arrays: Array) -> tuple[Array, ...]:
         """The rows where `keep` holds, and any others: dropping rows is only an economy."""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Generic, TypeVar
 
 from xpreg.backends.base import MEBIBYTE
 
@@ -19,41 +18,60 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _WORKING_MEMORY = 52 * MEBIBYTE
+_SMALL_WIDTH = 400
 
 
 class _Cores:
-    """The BLAS thread limit is process-wide, so one pass at a time borrows the cores."""
+    """The BLAS thread limit is process-wide: the first to need it sets it, the last lifts it."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._counting, self._borrowed = threading.Lock(), threading.Lock()
+        self._holders = 0
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xpreg")
 
     @functools.cached_property
-    def _blas(self) -> Any:
+    def _libraries(self) -> Any:
         from threadpoolctl import ThreadpoolController
 
-        return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas").lib_controllers
+
+    @contextmanager
+    def one_blas_thread(self) -> Iterator[int]:
+        """Yield how many threads BLAS had."""
+        with self._counting:
+            if self._holders == 0:
+                self._before = [library.num_threads for library in self._libraries]
+                self._set([1] * len(self._before))
+            self._holders += 1
+        try:
+            yield min(self._before, default=os.cpu_count() or 1)
+        finally:
+            with self._counting:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._set(self._before)
+
+    def _set(self, counts: Sequence[int]) -> None:
+        for library, count in zip(self._libraries, counts, strict=True):
+            library.set_num_threads(count)
 
     @contextmanager
     def borrow(self, most: int) -> Iterator[int]:
-        """Yield how many workers to use: as many as BLAS has threads, up to `most`."""
-        if not self._lock.acquire(blocking=False):
+        """Yield how many workers to use. One pass at a time gets more than one."""
+        if not self._borrowed.acquire(blocking=False):
             yield 1
             return
         try:
-            counts = [library.num_threads for library in self._blas.lib_controllers]
-            threads = min(counts, default=os.cpu_count() or 1)
-            workers = min(threads, most)
-            if 2 * workers <= min(threads, 8):
-                yield 1  # Too few workers fit in memory: threaded BLAS does better.
-            else:
-                with self._blas.limit(limits=1):
+            with self.one_blas_thread() as threads:
+                if 2 * (workers := min(threads, most)) > min(threads, 8):
                     yield workers
+                    return
+            yield 1  # Too few workers fit in memory: threaded BLAS does better.
         finally:
-            self._lock.release()
+            self._borrowed.release()
 
 
 _CORES = _Cores()
@@ -61,9 +79,62 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_CORES.reset)
 
 
+def for_algebra(width: int) -> AbstractContextManager[object]:
+    """Small matrices gain nothing from BLAS threads, which then spin on the workers' cores."""
+    return _CORES.one_blas_thread() if width <= _SMALL_WIDTH else nullcontext()
+
+
 def leave_cores_to_caller() -> AbstractContextManager[object]:
     """One BLAS thread and no workers, while a scheduler of the caller's fills the cores."""
     return _CORES.borrow(sys.maxsize)
+
+
+class _Relay(Generic[Item, T]):
+    """Workers take items as they come free, and results are combined in the items' order.
+
+    So a worker that shares its core holds no one up, and the bits do not depend on timing.
+    """
+
+    total: T
+
+    def __init__(
+        self,
+        function: Callable[[Item], T],
+        items: Sequence[Item],
+        combine: Callable[[T, T], T],
+        window: int,
+    ) -> None:
+        self._function, self._items, self._combine, self._window = function, items, combine, window
+        self._turn = threading.Condition()
+        self._ready: dict[int, T] = {}
+        self._taken = self._combined = 0
+
+    def work(self) -> None:
+        try:
+            while (number := self._take()) is not None:
+                self._ready[number] = self._function(self._items[number])
+                self._fold()
+        finally:
+            with self._turn:  # After a failure, this stops the other workers.
+                self._taken = len(self._items)
+                self._turn.notify_all()
+
+    def _take(self) -> int | None:
+        with self._turn:
+            while self._combined + self._window <= self._taken < len(self._items):
+                self._turn.wait()
+            if self._taken == len(self._items):
+                return None
+            self._taken += 1
+            return self._taken - 1
+
+    def _fold(self) -> None:
+        with self._turn:
+            while self._combined in self._ready:
+                result = self._ready.pop(self._combined)
+                self.total = self._combine(self.total, result) if self._combined else result
+                self._combined += 1
+            self._turn.notify_all()
 
 
 def map_reduce(
@@ -72,28 +143,17 @@ def map_reduce(
     combine: Callable[[T, T], T],
     footprint: int,
 ) -> T:
-    """Each worker takes a fixed run of items, so the sum's bits do not depend on timing."""
     if len(items) == 1:
         return function(items[0])
-    abandoned = threading.Event()
-
-    def reduce_run(run: Sequence[Item]) -> T:
-        total = function(run[0])
-        for item in run[1:]:
-            if abandoned.is_set():
-                break
-            total = combine(total, function(item))
-        return total
-
-    with _CORES.borrow(min(len(items), _WORKING_MEMORY // footprint)) as workers:
-        edges = [len(items) * worker // workers for worker in range(workers + 1)]
-        own, *others = (items[start:stop] for start, stop in itertools.pairwise(edges))
-        futures = [
-            _CORES.pool.submit(contextvars.copy_context().run, reduce_run, run) for run in others
-        ]
+    affordable = _WORKING_MEMORY // footprint
+    with _CORES.borrow(min(len(items), affordable)) as workers:
+        relay = _Relay(function, items, combine, window=affordable + 1)
+        contexts = [contextvars.copy_context() for _ in range(workers - 1)]
+        futures = [_CORES.pool.submit(context.run, relay.work) for context in contexts]
         try:
-            totals = [reduce_run(own), *(future.result() for future in futures)]
+            relay.work()
         finally:
-            abandoned.set()
             wait(futures)
-    return functools.reduce(combine, totals)
+    for future in futures:
+        future.result()
+    return relay.total

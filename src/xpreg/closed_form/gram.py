@@ -7,19 +7,18 @@ known to ε/λ. Directions where that is too coarse are measured again from the 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xpreg.backends import Array, Backend
 from xpreg.closed_form import moments
 from xpreg.closed_form.moments import Moments, Origin
 from xpreg.data import EPSILON, Rows
-from xpreg.errors import InputError
-from xpreg.linalg import diagonal_matrix, least_singular_value, nonzero, power_of_two
+from xpreg.linalg import diagonal_matrix, least_singular_value, nonzero
 
 #: Eigenvalues below this are measured again, once a second pass is due.
 _WEAK = 1e-2
 #: Eigenvalues below this are too rough to take part in the first estimate of the coefficients.
 _UNRESOLVED = 1e-13
-_LEAST_FLOAT32_FEATURES = 32
 
 
 @dataclass(frozen=True)
@@ -34,38 +33,21 @@ class _Precision:
     span: float
 
 
-_FLOAT64 = _Precision(one_pass=1e-3, residual=1e-6, polish=1e-5, span=1e240)
-_FLOAT32 = _Precision(one_pass=0.5, residual=0.1, polish=0.05, span=1e24)
+FLOAT64 = _Precision(one_pass=1e-3, residual=1e-6, polish=1e-5, span=1e240)
+FLOAT32 = _Precision(one_pass=0.25, residual=0.1, polish=0.05, span=1e24)
 
 
-def triangle(rows: Rows, shift: Array, *, solution_only: bool) -> Array:
-    """R for `Factor`. With `solution_only`, R need be exact only at the least-squares solution."""
-    if solution_only and _float32_pays(rows):
-        narrow = Origin(rows.algebra.cast(shift, rows.algebra.xp.float32))
-        exact_shift = bool(rows.algebra.xp.all(narrow.shift == shift))
-        gram = _Gram.measure(rows, narrow, _FLOAT32) if exact_shift else None
-        if gram is not None and (R := gram.by_cholesky(may_polish=True)) is not None:
-            return R
-    gram = _Gram.measure(rows, Origin(shift), _FLOAT64) or _rescaled(rows, shift)
-    R = gram.by_cholesky(may_polish=solution_only)
-    return gram.by_second_pass() if R is None else R
+class FirstSolve(NamedTuple):
+    """Cholesky's R, R⁻ᵀFᵀY, the share of each target that is left, and the least eigenvalue."""
 
-
-def _float32_pays(rows: Rows) -> bool:
-    wide_enough = rows.schema.n_features >= _LEAST_FLOAT32_FEATURES
-    return rows.backend.quick_float32 and rows.schema.dtype == "float32" and wide_enough
-
-
-def _rescaled(rows: Rows, shift: Array) -> _Gram:
-    rows.check_values()
-    scale = power_of_two(rows.algebra, moments.peaks(rows, shift))
-    if (gram := _Gram.measure(rows, Origin(shift, scale), _FLOAT64)) is None:
-        raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
-    return gram
+    R: Array
+    explained: Array
+    left: Array
+    least: float
 
 
 @dataclass(frozen=True)
-class _Gram:
+class Gram:
     """The moments of Z = [F, Y] with every column scaled to unit length."""
 
     rows: Rows
@@ -76,7 +58,7 @@ class _Gram:
     targets: Array
 
     @classmethod
-    def measure(cls, rows: Rows, origin: Origin, precision: _Precision) -> _Gram | None:
+    def measure(cls, rows: Rows, origin: Origin, precision: _Precision) -> Gram | None:
         """None where the sums are not finite, or left the range of their dtype."""
         backend, xp = rows.algebra, rows.algebra.xp
         products, squares = moments.gram(rows, origin)
@@ -105,18 +87,27 @@ class _Gram:
     def split(self) -> int:
         return int(self.features.shape[0])
 
+    def first_solve(self) -> FirstSolve | None:
+        backend, xp = self.backend, self.backend.xp
+        if (R := backend.cholesky(self.features)) is None:
+            return None
+        explained = backend.solve_upper(R, self.targets, transpose=True)
+        left = backend.cast(self.norms[self.split :] > 0) - xp.sum(explained**2, axis=0)
+        return FirstSolve(R, explained, left, least_singular_value(backend, R[1:, 1:]) ** 2)
+
+    def in_data_units(self, coefficients: Array) -> Array:
+        norms = nonzero(self.backend, self.norms)
+        return coefficients * norms[self.split :] / norms[: self.split, None]
+
     def by_cholesky(self, *, may_polish: bool) -> Array | None:
         """R, or None where the features are too nearly dependent."""
         backend, xp, limits = self.backend, self.backend.xp, self.precision
-        if (R := backend.cholesky(self.features)) is None:
+        first = self.first_solve()
+        if first is None or first.least < (limits.polish if may_polish else limits.one_pass):
             return None
-        least = least_singular_value(backend, R[1:, 1:]) ** 2
-        if least < (limits.polish if may_polish else limits.one_pass):
-            return None
-        explained = backend.solve_upper(R, self.targets, transpose=True)
-        present = backend.cast(self.norms[self.split :] > 0)
-        left = present - xp.sum(explained**2, axis=0)
-        if least < limits.one_pass or xp.any(left < limits.residual * present):
+        R, explained, left, least = first
+        nearly_exact = (left < limits.residual) & (self.norms[self.split :] > 0)
+        if least < limits.one_pass or xp.any(nearly_exact):
             nothing = backend.zeros(self.split, 0)
             anchor, (_, squares), crossed = self._project(
                 nothing, backend.solve_upper(R, explained)
@@ -153,7 +144,7 @@ class _Gram:
         backend, xp, split = self.backend, self.backend.xp, self.split
         norms, dtype = nonzero(backend, self.norms), self.origin.shift.dtype
         of_features, of_targets, weak = norms[:split, None], norms[split:], directions.shape[1]
-        raw_anchor = backend.cast(anchor * of_targets / of_features, dtype)
+        raw_anchor = backend.cast(self.in_data_units(anchor), dtype)
         raw_directions = backend.cast(directions / of_features, dtype)
         (products, squares), crossed = moments.project(
             self.rows, self.origin, raw_directions, raw_anchor, cross=weak < split

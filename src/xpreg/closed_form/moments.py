@@ -7,14 +7,18 @@ from typing import NamedTuple
 from xpreg.backends import Array, Backend
 from xpreg.data import Block, Rows
 
-_FEW_TARGETS = 8
+FEW_TARGETS = 8
 
 
 class Origin(NamedTuple):
-    """The shift, whose dtype is that of the pass, and a scale for columns of extreme size."""
+    """What to measure Z from."""
 
+    #: Its dtype is that of the pass.
     shift: Array
+    #: For columns of extreme size.
     scale: Array | None = None
+    #: Makes the targets their residuals from a rough fit: Z · `residuals` takes their place.
+    residuals: Array | None = None
 
 
 class Moments(NamedTuple):
@@ -31,7 +35,7 @@ def design(backend: Backend, block: Block, origin: Origin) -> Array:
         Z *= backend.xp.sqrt(backend.cast(block.weights, Z.dtype))[:, None]
     if origin.scale is not None:
         Z /= origin.scale
-    return Z
+    return Z if origin.residuals is None else backend.with_last_columns(Z, Z @ origin.residuals)
 
 
 def gram(rows: Rows, origin: Origin) -> Moments:
@@ -43,7 +47,7 @@ def project(
     rows: Rows, origin: Origin, directions: Array, anchor: Array, *, cross: bool
 ) -> tuple[Moments, Array]:
     """With Z = [F, Y], the moments of W = [F · directions, Y − F · anchor], and FᵀW if `cross`."""
-    least = least_rows(rows) if directions.shape[1] > _FEW_TARGETS else 256
+    least = least_rows(rows) if directions.shape[1] > FEW_TARGETS else 256
     return rows.reduce(_project_kernel, origin, directions, anchor, least_rows=least, cross=cross)
 
 
@@ -55,12 +59,12 @@ def peaks(rows: Rows, shift: Array) -> Array:
 def least_rows(rows: Rows) -> int:
     """Enough rows in a block that its Gram matrix costs far more to compute than to add up."""
     features = rows.schema.n_features
-    return 1024 if features <= 1024 else 2 * features
+    return 1536 if features <= 1024 else 2 * features
 
 
 def _moments(backend: Backend, W: Array, split: int) -> Moments:
     xp = backend.xp
-    if split and W.shape[1] - split <= _FEW_TARGETS:
+    if split and W.shape[1] - split <= FEW_TARGETS:
         products = backend.cast(backend.gram(W))
         return Moments(products[:split, :], xp.linalg.diagonal(products)[split:])
     targets = W[:, split:]
@@ -76,11 +80,12 @@ def _project_kernel(
     backend: Backend, block: Block, origin: Origin, directions: Array, anchor: Array, *, cross: bool
 ) -> tuple[Moments, Array]:
     Z, split = design(backend, block, origin), anchor.shape[0]
-    features = Z[:, :split]
-    W = Z[:, split:] - features @ anchor
+    W = Z[:, split:] - Z[:, :split] @ anchor
     if directions.shape[1]:
-        W = backend.xp.concat([features @ directions, W], axis=1)
-    crossed = backend.cast(features.T @ W) if cross else None
+        W = backend.xp.concat([Z[:, :split] @ directions, W], axis=1)
+    # A few columns too many cost less than a slice.
+    left = Z if anchor.shape[1] <= FEW_TARGETS else Z[:, :split]
+    crossed = backend.cast(backend.inner(left, W)[:split, :]) if cross else None
     return _moments(backend, W, directions.shape[1]), crossed
 
 

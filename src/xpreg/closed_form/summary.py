@@ -7,15 +7,12 @@ from dataclasses import dataclass, replace
 
 from xpreg import backends
 from xpreg.backends import Array, Backend
-from xpreg.closed_form import gram, moments
+from xpreg.closed_form.route import factorise
 from xpreg.data import EPSILON, Block, Column, Rows, Source, Tally
-from xpreg.errors import InputError
 from xpreg.factor import Factor, require_memory
 from xpreg.linalg import column_norms
 
 _PILOT_ROWS = 15
-#: Below this many operations, Householder QR is quicker than setting up the Gram route.
-_SMALL_QR = 500_000
 #: How many standard deviations from the mean a shift may lie.
 _FAR = 8.0
 #: Each new shift gains 15 digits, and float64 spans 600.
@@ -63,7 +60,7 @@ def _summarise(solution_only: bool, rows: Rows) -> Summary:
     with backend.scope():
         shift = pilot(rows)
         for _ in range(_MOST_SHIFTS):
-            factor = _factorise(rows, shift, solution_only)
+            factor = factorise(rows, shift, solution_only=solution_only)
             if not xp.any(far := _far_from_mean(factor)):
                 break
             means = factor.means
@@ -92,17 +89,3 @@ def _far_from_mean(factor: Factor) -> Array:
         return offsets < 0
     spreads = column_norms(backend, factor.R[1:, 1:])
     return (offsets > _FAR * spreads) & (factor.means != factor.shift)
-
-
-def _factorise(rows: Rows, shift: Array, solution_only: bool) -> Factor:
-    backend, n_features, width = rows.algebra, rows.schema.n_features, rows.schema.width
-    if len(rows) > 2 * n_features + 2 and len(rows) * width * width > _SMALL_QR:
-        R = gram.triangle(rows, shift, solution_only=solution_only)
-        return Factor(backend, R, shift, n_features)
-    with rows.backend.scope():
-        origin = moments.Origin(backends.move(shift, rows.backend))
-        Z = backends.move(rows.backend.run(moments.design, rows.read(), origin), backend)
-    if not backend.xp.all(backend.xp.isfinite(Z)):
-        rows.check_values()
-        raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
-    return Factor.from_rows(backend, Z, shift, n_features)

@@ -58,7 +58,7 @@ class Partitions(Source):
 def _apply(reading: Reading, function: Callable[..., T], number: int, part: Any, *state: T) -> T:
     with located(f"partition {number}"):
         rows = open_rows(*part, reading=reading)
-        with rows.backend.scope():
+        with rows.scope():
             return function(*state, rows)
 
 

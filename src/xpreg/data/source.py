@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend
+from xpreg.backends import HOST, Array, Backend, threads
 from xpreg.data.groups import Groups
 from xpreg.data.schema import Schema, Tally
 from xpreg.data.tables import Dense, Index, Table
@@ -83,6 +83,12 @@ class Source(ABC):
         """Where the small results of a pass live."""
         return backends.algebra(self.backend, self.schema.width)
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """The settings under which to compute on these rows."""
+        with self.backend.scope(), HOST.scope():
+            yield
+
     @abstractmethod
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         """Apply `function` to each part where it lives, and combine the results in order."""
@@ -94,6 +100,11 @@ class Source(ABC):
     def check_values(self) -> None:
         """Raise at the first value that is not finite, or is a negative weight."""
         self.map_parts(Rows.check_values, lambda *_: None)
+
+    def explain_overflow(self) -> NoReturn:
+        """Raise, for sums over these rows that are not finite."""
+        self.check_values()
+        raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
 
     def count(self) -> Tally:
         return self.map_parts(operator.attrgetter("tally"), Tally.__add__)
@@ -137,6 +148,11 @@ class Rows(Source):
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        with super().scope(), threads.for_algebra(self.schema.width):
+            yield
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return function(self)
@@ -197,7 +213,7 @@ class Rows(Source):
             return result
 
         width = self.schema.width
-        footprint = 8 * width * (size + 2 * min(size, width))
+        footprint = 8 * width * (size + min(size, width))
         with self.backend.scope():
             starts = range(0, max(1, len(self)), size)
             return self.backend.map_reduce(over_block, starts, combine, footprint)

@@ -91,7 +91,7 @@ class Stream(Source):
         """Reading stays on the caller's thread, as database cursors need; computing may leave."""
 
         def compute(part: _Part) -> T:
-            with located(part.place), self.backend.scope():
+            with located(part.place), part.rows.scope():
                 result = function(part.rows)
             self._progress.advance(len(part.rows))
             return result

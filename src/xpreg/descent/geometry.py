@@ -15,7 +15,6 @@ from xpreg.backends import Array, Backend
 from xpreg.closed_form import Summary, System, pilot, summarise
 from xpreg.closed_form.moments import Origin, design
 from xpreg.data import EPSILON, Block, Rows, Source, Tally
-from xpreg.errors import InputError
 from xpreg.factor import factor_bytes, fits_in_memory
 from xpreg.linalg import column_norms, nonzero
 from xpreg.problem import Problem
@@ -142,8 +141,7 @@ def _survey(rows: Rows) -> Survey:
         shift = shift + offset
         sums, squares = rows.reduce(_survey_kernel, Origin(shift))
         if not xp.all(xp.isfinite(squares)):
-            rows.check_values()
-            raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
+            rows.explain_overflow()
         offset = sums[1:] / sums[0]
         variance = xp.clip(squares[1:] / sums[0] - offset**2, 0.0, None)
     return Survey(rows.tally, float(sums[0]), shift, offset, xp.sqrt(variance))

@@ -50,7 +50,7 @@ def weighted(backend: Backend, block: Block, values: Array) -> Array:
 
 def pull_back(backend: Backend, X: Array, slopes: Array) -> Array:
     """Σ slopeᵢ · [1, xᵢ]: the chain rule through the prediction."""
-    return backend.xp.concat([backend.xp.sum(slopes, keepdims=True), slopes @ X])
+    return backend.xp.concat([backend.xp.sum(slopes, keepdims=True), backend.inner(slopes, X)])
 
 
 def penalty_gradient(backend: Backend, point: Array, alpha: Array) -> Array:

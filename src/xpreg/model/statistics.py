@@ -61,7 +61,7 @@ class SufficientStats:
 
     @classmethod
     def _of(cls, source: Source, missing: str) -> SufficientStats:
-        with source.backend.scope():
+        with source.scope():
             return cls(summarise(source), source.backend, missing)
 
     @classmethod
