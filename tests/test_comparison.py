@@ -6,7 +6,9 @@ from tests.support import assert_close, noisy_plane
 
 def test_every_solver_on_each_backend(xp, rng):
     X, y = xp.stored(*noisy_plane(rng, 300))
-    table = xpreg.compare(xp(X), xp(y), backends=[xpreg.backends.of(xp(X)).name], repeats=1).table()
+    table = xpreg.compare(
+        xp(X), xp(y), backends=[xp.name.replace("strict", "array_api_strict")], repeats=1
+    ).table()
     assert sorted(table["solver"]) == ["ClosedForm", "GradientDescent"]
     assert max(table["error"]) < 1e-8
     assert min(table["passes"]) >= 1

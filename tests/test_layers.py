@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import xpreg
 from tests.support import ROOT
 
 PACKAGE = ROOT / "src" / "xpreg"
@@ -54,6 +55,12 @@ def test_imports_follow_the_layers(file):
         assert OWNERS.get(library, part) == part
         if library == "xpreg" and path and path[0] != part:
             assert HEIGHT[path[0]] < HEIGHT[part], path
+
+
+def test_every_name_can_be_imported():
+    names = {}
+    exec("from xpreg import *", names)
+    assert {"fit", "losses", "SufficientStats"} <= set(names) & set(dir(xpreg))
 
 
 def test_a_fit_on_numpy_loads_no_extra():

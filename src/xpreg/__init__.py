@@ -1,60 +1,61 @@
 """Linear regression on any array library: every digit the data allows, at Gram speed."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from xpreg import errors, losses
-from xpreg.api import fit, fit_batches
-from xpreg.closed_form import ClosedForm, CrossValidation, RidgePath, lstsq
-from xpreg.comparison import Comparison, compare
-from xpreg.data.files import read_batches
-from xpreg.descent import (
-    Epoch,
-    GradientDescent,
-    PlainGradientDescent,
-    cost,
-    gradient,
-    log_likelihood,
-)
-from xpreg.model import Fit, SufficientStats, WaldTest, load
-
 if TYPE_CHECKING:
+    from xpreg import errors as errors
+    from xpreg import losses as losses
     from xpreg import plot as plot
+    from xpreg.api import fit as fit
+    from xpreg.api import fit_batches as fit_batches
+    from xpreg.closed_form import ClosedForm as ClosedForm
+    from xpreg.closed_form import CrossValidation as CrossValidation
+    from xpreg.closed_form import RidgePath as RidgePath
+    from xpreg.closed_form import lstsq as lstsq
+    from xpreg.comparison import Comparison as Comparison
+    from xpreg.comparison import compare as compare
+    from xpreg.data.files import read_batches as read_batches
+    from xpreg.descent import Epoch as Epoch
+    from xpreg.descent import GradientDescent as GradientDescent
+    from xpreg.descent import PlainGradientDescent as PlainGradientDescent
+    from xpreg.descent import cost as cost
+    from xpreg.descent import gradient as gradient
+    from xpreg.descent import log_likelihood as log_likelihood
     from xpreg.estimator import LinearRegression as LinearRegression
+    from xpreg.model import Fit as Fit
+    from xpreg.model import SufficientStats as SufficientStats
+    from xpreg.model import WaldTest as WaldTest
+    from xpreg.model import load as load
 
 __version__ = "0.1.0"
 
-# `LinearRegression` and `plot` need extras, so `import *` leaves them out.
-__all__ = [
-    "ClosedForm",
-    "Comparison",
-    "CrossValidation",
-    "Epoch",
-    "Fit",
-    "GradientDescent",
-    "PlainGradientDescent",
-    "RidgePath",
-    "SufficientStats",
-    "WaldTest",
-    "compare",
-    "cost",
-    "errors",
-    "fit",
-    "fit_batches",
-    "gradient",
-    "load",
-    "log_likelihood",
-    "losses",
-    "lstsq",
-    "read_batches",
-]
+# Each name is loaded when it is first used, which keeps the import quick and free of extras.
+_MODULES = ("errors", "losses", "plot")
+_EXPORTS = {
+    "api": "fit fit_batches",
+    "closed_form": "ClosedForm CrossValidation RidgePath lstsq",
+    "comparison": "Comparison compare",
+    "data.files": "read_batches",
+    "descent": "Epoch GradientDescent PlainGradientDescent cost gradient log_likelihood",
+    "estimator": "LinearRegression",
+    "model": "Fit SufficientStats WaldTest load",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    # These two need extras, so `import *` and `help` leave them out.
+    __all__ = sorted({*_HOMES, *_MODULES} - {"LinearRegression", "plot"})
 
 
 def __getattr__(name: str) -> Any:
-    if name == "LinearRegression":
-        return importlib.import_module("xpreg.estimator").LinearRegression
-    if name == "plot":
-        return importlib.import_module("xpreg.plot")
-    raise AttributeError(f"module 'xpreg' has no attribute {name!r}")
+    if name in _MODULES:
+        return importlib.import_module(f"xpreg.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'xpreg' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"xpreg.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *globals()["__all__"]})

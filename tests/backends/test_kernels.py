@@ -59,6 +59,15 @@ def test_rows_and_segments(call, rng):
     assert_close(kept.sum(0), values[segments > 1].sum(0))
 
 
+def _scaled_sums(backend, stack, nothing, factor):
+    return (factor * backend.xp.sum(stack, axis=1),)
+
+
+def test_map_stack(call, rng):
+    stack = rng.normal(size=(11, 3))
+    assert_close(call("map_stack", _scaled_sums, (stack, None), 500_000, 2.0)[0], 2 * stack.sum(1))
+
+
 def test_loop_and_map_reduce(call):
     assert call("loop", lambda total, item: 2 * total + item, 0.0, np.arange(4.0)) == 11
     assert call("map_reduce", str, range(7), str.__add__, 1) == "0123456"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -149,6 +150,26 @@ class Backend:
     ) -> T:
         """Combine the results in order. One call of `function` takes `footprint` bytes."""
         return functools.reduce(combine, map(function, items))
+
+    def map_stack(
+        self,
+        kernel: Callable[..., tuple[Array, ...]],
+        stacks: tuple[Array, ...],
+        item_bytes: int,
+        *shared: Any,
+        **settings: Any,
+    ) -> tuple[Array, ...]:
+        """`run` a kernel on stacks of items, in groups that stay in the cache."""
+        count, size = stacks[0].shape[0], max(1, self.block_bytes // item_bytes)
+
+        def over_group(start: int) -> list[tuple[Array, ...]]:
+            span = range(start, min(start + size, count))
+            group = (None if stack is None else self.slice_rows(stack, span) for stack in stacks)
+            return [self.run(kernel, *group, *shared, **settings)]
+
+        starts = range(0, max(1, count), size)
+        groups = self.map_reduce(over_group, starts, operator.iadd, size * item_bytes)
+        return tuple(map(self.xp.concat, zip(*groups, strict=True)))
 
     def stop_gradient(self, array: Array) -> Array:
         return array

@@ -15,6 +15,8 @@ import numpy as np
 from xpreg.backends.base import MEBIBYTE, Array, NativeBackend, T
 from xpreg.errors import InputTypeError
 
+_CPU_BLOCK_BYTES = 2 * MEBIBYTE
+
 
 @contextmanager
 def _configured(x64: bool, precision: str | None) -> Iterator[None]:
@@ -66,7 +68,7 @@ class JaxBackend(NativeBackend):
 
     @property
     def block_bytes(self) -> int:
-        return 2 * MEBIBYTE if self.on_host else super().block_bytes
+        return _CPU_BLOCK_BYTES if self.on_host else super().block_bytes
 
     def small_on_host(self, width: int) -> bool:
         return not self.traced and super().small_on_host(width)
@@ -114,6 +116,18 @@ class JaxBackend(NativeBackend):
     def loop(self, step: Callable[..., T], state: T, *sequences: Array) -> T:
         return jax.lax.scan(lambda carry, items: (step(carry, *items), None), state, sequences)[0]
 
+    def map_stack(
+        self,
+        kernel: Callable[..., tuple[Array, ...]],
+        stacks: tuple[Array, ...],
+        item_bytes: int,
+        *shared: Any,
+        **settings: Any,
+    ) -> tuple[Array, ...]:
+        on_cpu = self.on_host or (self.traced and jax.default_backend() == "cpu")
+        size = max(1, (_CPU_BLOCK_BYTES if on_cpu else self.block_bytes) // item_bytes)
+        return self.run(_map_kernel, stacks, shared, function=kernel, size=size, **settings)
+
     def stop_gradient(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
@@ -140,6 +154,20 @@ def _compiled(kernel: Callable[..., Any], settings: tuple[str, ...]) -> Any:
 @functools.partial(jax.jit, static_argnums=2)
 def _slice(array: Array, start: int, size: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, size)
+
+
+def _map_kernel(
+    backend: JaxBackend, stacks: Any, shared: Any, *, function: Any, size: int, **settings: Any
+) -> tuple[Array, ...]:
+    def over_item(item: Any) -> tuple[Array, ...]:
+        results = function(
+            backend, *jax.tree.map(lambda part: part[None], item), *shared, **settings
+        )
+        return tuple(result[0] for result in results)
+
+    if stacks[0].shape[0] <= size:
+        return tuple(function(backend, *stacks, *shared, **settings))
+    return tuple(jax.lax.map(over_item, stacks, batch_size=size))
 
 
 def _on(device: Any) -> JaxBackend:

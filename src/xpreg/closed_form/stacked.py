@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 from xpreg import backends
@@ -40,7 +39,8 @@ def lstsq(
             None if weights is None else xp.reshape(weights, (count, n_rows, 1)),
         )
         settings = {"fit_intercept": bool(fit_intercept), "roundoff": ROUNDOFF[names[0]]}
-        coef, intercept = _in_groups(backend, arrays, alpha if ridge else None, settings)
+        size, alpha = 16 * max(n_rows, width) * width, alpha if ridge else None
+        coef, intercept = backend.map_stack(_solve_kernel, arrays, size, alpha, **settings)
         dtype = backend.dtype(wider(*names))
         return (
             backend.cast(xp.reshape(coef, (*stack, *targets, width)), dtype),
@@ -68,25 +68,6 @@ def _check_shapes(X: Array, y: Array, weights: Array, alpha: Array) -> None:
         raise InputError(f"sample_weight must have shape {rows}; got {tuple(weights.shape)}.")
     if alpha.ndim:
         raise InputError(f"alpha must be one number; got shape {tuple(alpha.shape)}.")
-
-
-def _in_groups(
-    backend: Backend, arrays: tuple[Array, ...], alpha: Array, settings: dict[str, Any]
-) -> tuple[Array, Array]:
-    """Solve in groups that stay in the cache."""
-    count, n_rows, width = arrays[0].shape
-    problem_bytes = 8 * max(n_rows, width) * width
-    size = max(1, count if backend.traced else backend.block_bytes // problem_bytes)
-
-    def solve(start: int) -> list[tuple[Array, Array]]:
-        span = range(start, min(start + size, count))
-        group = (None if array is None else backend.slice_rows(array, span) for array in arrays)
-        return [backend.run(_solve_kernel, *group, alpha, **settings)]
-
-    starts = range(0, max(1, count), size)
-    results = backend.map_reduce(solve, starts, operator.iadd, 4 * size * problem_bytes)
-    coefs, intercepts = zip(*results, strict=True)
-    return backend.xp.concat(coefs), backend.xp.concat(intercepts)
 
 
 def _solve_kernel(
