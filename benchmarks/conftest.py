@@ -1,0 +1,46 @@
+import time
+from functools import partial
+
+import pytest
+
+from benchmarks import memory
+
+_SECONDS_FOR_ROUNDS = 3.0
+#: BLAS threads spin this long after a product, and would slow the next contender.
+_SETTLE_SECONDS = 0.2
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="tiny sizes, to check that it all runs")
+
+
+@pytest.fixture(scope="session")
+def quick(request):
+    return request.config.getoption("--quick")
+
+
+@pytest.fixture(scope="session")
+def shrink(quick):
+    """The shape to use in place of (n, d)."""
+    return lambda n, d: (min(n, 2000), min(d, 20)) if quick else (n, d)
+
+
+@pytest.fixture
+def measure(benchmark, quick):
+    """Time `function`, which must wait for its device, and record its memory and `describe`."""
+
+    def measure(group, name, function, describe=None, backend="numpy", rounds=None):
+        time.sleep(0 if quick else _SETTLE_SECONDS)
+        watched = partial(memory.watch, function, backend)
+        _, first, peak = watched()
+        if first < 2 or backend == "jax":  # The first run also imports and compiles.
+            _, _, peak = watched()
+        rounds = 1 if quick else rounds or max(1, min(21, int(_SECONDS_FOR_ROUNDS / first)))
+        benchmark.group = group
+        result = benchmark.pedantic(function, rounds=rounds)
+        facts = describe(result) if describe else {}
+        benchmark.extra_info.update(contender=name, first_seconds=first, megabytes=peak / 1e6)
+        benchmark.extra_info.update(facts)
+        return result
+
+    return measure

@@ -1,0 +1,128 @@
+"""Draw the scaling study and the peers from benchmark records."""
+
+import itertools
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from benchmarks.report import BARE, SHAPES
+
+ACCURACY = 1e-6
+KINDS = ["well-conditioned", "ill-conditioned"]
+STYLE = {
+    "closed form": ("#2a6fb0", "o"),
+    "self-tuning descent": ("#d1541f", "s"),
+    "plain descent": ("#5f9b45", "^"),
+}
+DASHES = {"float64": "-", "float32": ":"}
+
+
+def _where(rows, **wanted):
+    return [row for row in rows if all(row.get(key) == value for key, value in wanted.items())]
+
+
+def _panels(rows, title, hollow=False):
+    """A panel for each conditioning and backend."""
+    libraries = list(dict.fromkeys(row["backend"] for row in rows))
+    figure = Figure((max(7, 3.4 * len(libraries)), 6.2), layout="constrained")
+    grid = figure.subplots(2, len(libraries), sharex=True, sharey=True, squeeze=False)
+    keys = [Line2D([], [], color=c, marker=m, label=name) for name, (c, m) in STYLE.items()]
+    keys += [Line2D([], [], color="0.3", ls=dash, label=dtype) for dtype, dash in DASHES.items()]
+    if hollow:
+        keys += [Line2D([], [], color="0.3", marker="^", mfc="w", ls="", label="accuracy missed")]
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(title)
+    panels = []
+    for ax, (kind, library) in zip(grid.flat, itertools.product(KINDS, libraries), strict=True):
+        ax.set(xscale="log", yscale="log")
+        ax.set_title(f"{library}, {kind}", fontsize=10)
+        ax.grid(color="0.92")
+        panels.append((ax, _where(rows, kind=kind, backend=library)))
+    return figure, panels
+
+
+def _time_against(axis, rows, title):
+    figure, panels = _panels(rows, f"Time to within {ACCURACY:g} of the least cost, {title}", True)
+    for (ax, own), name, dtype in itertools.product(panels, STYLE, DASHES):
+        line = sorted(_where(own, contender=name, dtype=dtype), key=lambda row: row[axis])
+        colour, marker = STYLE[name]
+        x, y = [row[axis] for row in line], [row["seconds"] for row in line]
+        ax.plot(x, y, DASHES[dtype], color=colour)
+        fills = [colour if row["error"] <= 1.01 * ACCURACY else "w" for row in line]
+        ax.scatter(x, y, 22, marker=marker, facecolors=fills, edgecolors=colour, zorder=3)
+        ax.set(xlabel={"n": "rows, n", "d": "columns, d"}[axis], ylabel="seconds")
+        ax.label_outer()
+    return figure
+
+
+def _error_against_time(rows):
+    rows = _where(rows, n=32_000)
+    d = max(row["d"] for row in rows if row["d"] <= 1000)
+    figure, panels = _panels(_where(rows, d=d), f"Error against time, 32,000 × {d:,}")
+    for ax, own in panels:
+        for row in own:
+            colour, marker = STYLE[row["contender"]]
+            seconds, errors = zip(*row["curve"] or [(row["seconds"], row["error"])], strict=True)
+            errors = [max(error, 1e-14) for error in errors]
+            ax.plot(seconds, errors, DASHES[row["dtype"]], color=colour, marker=marker, ms=3.5)
+        ax.axhline(ACCURACY, color="0.6", lw=0.8)
+        ax.set(xlabel="seconds", ylabel="excess cost (floor 1e-14)")
+        ax.label_outer()
+    return figure
+
+
+def _winners(rows):
+    title = "The fastest to reach the accuracy in float64, and its lead as a factor"
+    figure, panels = _panels(rows, title)
+    figure.legends.clear()
+    keys = [Line2D([], [], color=c, marker=m, ls="", label=name) for name, (c, m) in STYLE.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+    for ax, own in panels:
+        accurate = [row for row in _where(own, dtype="float64") if row["error"] <= 1.01 * ACCURACY]
+        for n, d in {(row["n"], row["d"]) for row in accurate}:
+            best, *others = sorted(_where(accurate, n=n, d=d), key=lambda row: row["seconds"])
+            colour, marker = STYLE[best["contender"]]
+            ax.scatter(n, d, 70, colour, marker=marker, zorder=3)
+            if others:
+                lead = f"{others[0]['seconds'] / best['seconds']:.1f}"
+                ax.annotate(lead, (n, d), (0, 6), textcoords="offset points", ha="center", size=7)
+        ax.margins(0.1)
+        ax.set(xlabel="rows, n", ylabel="columns, d")
+        ax.label_outer()
+    return figure
+
+
+def _peers(rows):
+    figure = Figure((11, 3.6), layout="constrained")
+    middle = _where(rows, group=f"{SHAPES[1]}, float64")
+    names = [row["contender"] for row in sorted(middle, key=lambda row: row["seconds"])]
+    names = [name for name in names if name != "floor"]
+    for ax, shape in zip(figure.subplots(1, 3, sharey=True), SHAPES, strict=True):
+        own = {row["contender"]: row for row in _where(rows, group=f"{shape}, float64")}
+        for place, name in enumerate(names):
+            ratio = own[name]["seconds"] / own[BARE]["seconds"]
+            ax.scatter(ratio, place, 45, "#d1541f" if name == "xpreg" else "0.4", zorder=3)
+            label = f"{ratio:.2g}× ({own[name]['error']:.0e})".replace("e+02×", "00×")
+            label = f"{ratio:.0f}× ({own[name]['error']:.0e})" if ratio >= 10 else label
+            ax.annotate(
+                label, (ratio, place), (7, 0), textcoords="offset points", va="center", size=8
+            )
+        ax.axvline(1, color="0.7", lw=1)
+        ax.set(xscale="log", xlim=(0.3, 1500), ylim=(len(names) - 0.4, -0.6), title=shape)
+        ax.set_yticks(range(len(names)), names)
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(f"time over that of the {BARE} (relative error of the slopes)", size=10)
+    return figure
+
+
+def draw(rows, folder):
+    figures = {}
+    if study := [row for row in rows if "curve" in row]:
+        figures["time-against-n"] = _time_against("n", _where(study, d=10), "d = 10")
+        figures["time-against-d"] = _time_against("d", _where(study, n=32_000), "n = 32,000")
+        figures["error-against-time"] = _error_against_time(study)
+        figures["winners"] = _winners(study)
+    if _where(rows, group=f"{SHAPES[1]}, float64", contender=BARE):
+        figures["peers"] = _peers(rows)
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png", dpi=110)
