@@ -40,7 +40,7 @@ def folder(tmp_path_factory, quick):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     folder, names = tmp_path_factory.mktemp("parquet"), [*"abcdefghij", "y"]
     schema = pa.schema(dict.fromkeys(names, pa.float64()))
-    with pq.ParquetWriter(folder / "0.parquet", schema, use_dictionary=False) as writer:
+    with pq.ParquetWriter(folder / "0.parquet", schema) as writer:
         for X, y in streamed.generated(1000 if quick else 4_000_000):
             writer.write_table(pa.table([*X.T, y], names))
     for number in range(1, 10):

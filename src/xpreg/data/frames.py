@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +12,7 @@ from typing import Any
 from xpreg.backends import MEBIBYTE, Array
 from xpreg.backends.host import xp
 from xpreg.data.schema import EPSILON, ROUNDOFF, Column, Level, listing, wider
-from xpreg.data.tables import Index, Table
+from xpreg.data.tables import Index, Table, as_key
 from xpreg.errors import InputError, InputTypeError
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
@@ -80,7 +82,7 @@ class Frame(Table):
         )
         # One conversion of the whole frame is much quicker than one for each column.
         uniform = set(self._floats) == {self.dtype} and [c.name for c in columns] == list(keys)
-        self._whole = frame if uniform and not frame.implementation.is_pyarrow() else None
+        self._whole = frame if uniform and frame.implementation.is_pandas() else None
 
     def _dtype(self) -> str | None:
         kinds = set(self._floats) - {"coded"}
@@ -119,15 +121,22 @@ class Frame(Table):
         import narwhals as nw
 
         values = xp.empty((self.width, len(rows)), dtype=self.dtype or "float64")
-        start = 0
-        for column, series, kind in zip(self._columns, self._series, self._floats, strict=True):
-            part, stop = _select(series, rows), start + len(column.features)
+        start, key = 0, as_key(rows)
+        for column, series, view in zip(self._columns, self._series, self._views, strict=True):
+            stop = start + len(column.features)
             if column.levels is not None:
-                values[start:stop] = self._dummies(column, part)
+                values[start:stop] = self._dummies(column, _select(series, rows))
+            elif view is not None:
+                values[start] = view[key]
             else:
-                values[start] = (part if kind in ROUNDOFF else part.cast(nw.Float64)).to_numpy()
+                values[start] = _select(series, rows).cast(nw.Float64).to_numpy()
             start = stop
         return values.T
+
+    @functools.cached_property
+    def _views(self) -> list[Array | None]:
+        """Slicing an array costs a hundredth of what slicing a series does."""
+        return [_view(series.to_native()) for series in self._series]
 
     def _dummies(self, column: Column, series: Any) -> Array:
         levels = column.levels or ()
@@ -145,6 +154,21 @@ class Frame(Table):
         codes[present] = [lookup[value] for value in values]
         dummies = codes == xp.arange(column.first_coded, len(levels))[:, None]
         return xp.where(present, dummies, xp.nan)
+
+
+def _view(column: Any) -> Array | None:
+    """A native column's own memory, where that is one run of plain numbers with no null."""
+    if hasattr(column, "num_chunks"):
+        plain = column.num_chunks == 1 and not column.null_count and _is_plain(column.type)
+    elif hasattr(column, "n_chunks"):
+        plain = column.n_chunks() == 1 and not column.null_count() and _is_plain(column.dtype)
+    else:
+        plain = isinstance(column.dtype, xp.dtype) and column.dtype.kind in "biuf"
+    return column.to_numpy() if plain else None
+
+
+def _is_plain(dtype: object) -> bool:
+    return re.fullmatch(r"u?int(8|16|32|64)|float(32|64)?|double", str(dtype).lower()) is not None
 
 
 def _select(frame: Any, rows: Index) -> Any:

@@ -14,6 +14,10 @@ from xpreg.errors import InputError, InputTypeError
 Index: TypeAlias = range | Array
 
 
+def as_key(rows: Index) -> slice | Array:
+    return slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
 class Table(ABC):
     """One argument's rows. `dtype` names its float dtype, and is None for whole numbers."""
 
@@ -69,8 +73,7 @@ class Sparse(Table):
         self._matrix = (matrix.reshape((-1, 1)) if self.flat else matrix).tocsr()
 
     def read(self, rows: Index) -> Array:
-        key = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-        return self._matrix[key].toarray()
+        return self._matrix[as_key(rows)].toarray()
 
     def snapshot(self) -> Table:
         return Sparse(self._matrix.copy())
