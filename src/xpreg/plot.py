@@ -60,9 +60,11 @@ def line(
         label = f"{100 * level:g}% {kind} interval"
         ax.fill_between(grid[:, column], lower, upper, color=_MODEL, alpha=0.25, lw=0, label=label)
     name = fit.target_names[target] if fit.target_names else "y"
-    name += ", adjusted for the other features" * (len(slopes) > 1)
+    name += ", adjusted" * (len(slopes) > 1)
     ax.set(xlabel=_literal(fit._terms[column]), ylabel=_literal(name))
-    ax.legend(loc="upper left" if slopes[column] >= 0 else "upper right")
+    ax.legend(
+        loc="upper left" if slopes[column] >= 0 else "upper right", frameon=False, fontsize="small"
+    )
     return ax
 
 
@@ -118,8 +120,8 @@ def cost(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     if not (history := fit.history):
         raise InputError("This fit has no cost curve: only gradient descent has epochs.")
     ax = _axes(ax)
-    ax.plot(range(1, len(history) + 1), history, "o-" if len(history) < 50 else "-", label=label)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.plot(range(1, len(history) + 1), history, ".-" if len(history) < 50 else "-", label=label)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set(xlabel="epoch", ylabel="cost")
     if 0 < 10 * min(history) < max(history):
         ax.set_yscale("log")
@@ -131,10 +133,11 @@ def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     trials, ax = result.trials, _axes(ax)
     places, seconds = range(len(trials)), xp.nan_to_num([trial.seconds for trial in trials])
     bars = ax.barh(places, seconds, color=_DATA)
-    ax.bar_label(bars, [trial.note or f"error {trial.error:.0e}" for trial in trials], padding=4)
-    ax.set_yticks(places, [_literal(f"{trial.solver}, {trial.backend}") for trial in trials])
+    ax.bar_label(bars, [trial.note or f"error {trial.error:.0g}" for trial in trials], padding=4)
+    ax.set_yticks(places, [_literal(f"{trial.solver}\n{trial.backend}") for trial in trials])
     ax.set(xlabel="seconds", ylim=(len(trials) - 0.5, -0.5))
-    ax.margins(x=0.3)
+    ax.margins(x=0.6)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
     return ax
 
 

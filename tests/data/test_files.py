@@ -63,6 +63,8 @@ def test_compressed(tmp_path):
         (CLEAN.replace("price", "cost"), "no column 'price'"),
         (CLEAN.replace("age", "area"), "more than one column called 'area'"),
         ("x;price\n1,5;2,5\n3,5;4,5\n5,5;1,2\n", "[Dd]ecimal comma"),
+        (CLEAN.replace("150\n", "150\r\n"), "mixed line ends"),
+        (CLEAN[:15], "no rows"),
         ("", "empty"),
     ],
 )
@@ -77,6 +79,11 @@ def test_late_decimals_are_not_rounded(tmp_path):
     fit = fit_text(tmp_path, "x,price\n" + "".join(f"{v:g},{2 * v:g}\n" for v in x))
     assert_close(fit.coef, [2.0])
     assert fit.rss < 1e-18
+
+
+def test_quotes_that_first_appear_late(tmp_path):
+    text = "x,note,price\n" + "1,-,2\n2,-,4\n" * 20_000 + '3,"a, ""b""\nc",6\n'
+    assert fit_text(tmp_path, text, features="x").n_obs == 40_001
 
 
 def test_missing_rows_can_be_dropped(tmp_path):

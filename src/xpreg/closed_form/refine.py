@@ -58,7 +58,10 @@ def refine(source: Source, system: System) -> tuple[Array, Array, Array] | None:
         size = _relative_size(system, slopes, point.high[1:, :])
         if not size < previous:
             break
-        point = compensated.add(point, Pair(xp.concat([level, slopes]), 0.0))
+        step = xp.concat([level, slopes])
+        point = compensated.add(point, Pair(step, 0.0))
+        if system.problem.alpha == 0:
+            squares = xp.clip(squares - xp.sum(total * step, axis=0), 0.0, None)
         if size * contraction < _NEGLIGIBLE or size > previous / 4:
             break
         previous = size

@@ -67,7 +67,9 @@ class FileBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         numbers = [*self.features, *_names(self.target), *_names(self.weight)]
+        empty = True
         for piece in read_columns(self.files, numbers, _names(self.groups)):
+            empty = empty and len(piece.table) == 0
             table, target = piece.table, self.target
             y = table.select([target] if isinstance(target, str) else list(target))
             parts = [
@@ -81,6 +83,8 @@ class FileBatches:
             batch = Batch(parts)
             batch.place, batch.numbering = str(piece.file), piece.numbering
             yield batch
+        if empty:
+            raise FileError(f"There are no rows in {listing([str(file) for file in self.files])}.")
 
 
 class Piece(NamedTuple):
@@ -165,6 +169,12 @@ def _connect() -> Any:
 
 
 def _unreadable(file: Path, error: Exception) -> FileError:
+    if "sniffing" in str(error) or "state machine" in str(error):
+        # DuckDB's lenient mode would take these, but it drops rows and fields without a word.
+        return FileError(
+            f"{file} cannot be read as CSV. Look for mixed line ends, a quote that is left open, "
+            "or an encoding other than UTF-8, and save it again."
+        )
     lines = str(error).split("Possible")[0].split("The search space")[0].splitlines()
     return FileError(f"{file} cannot be read: {' '.join(filter(None, lines))[:400]}")
 
@@ -252,6 +262,8 @@ class _Csv(_File):
             header=False,
             all_varchar=True,
             comment="",
+            quotechar='"',  # Its sample may hold none of these, and later rows do.
+            escapechar='"',
             null_padding=True,
             parallel=False,
             hive_partitioning=False,

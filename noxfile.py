@@ -1,0 +1,123 @@
+"""Checks, each in an environment of its own. `nox -l` lists them."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests", "docs"]
+
+ROOT = Path(__file__).parent
+MAIN_JOB = """
+import xpreg
+fit = xpreg.fit([0, 1, 2, 3], [1, 3, 4, 8])
+assert abs(fit.coef[0] - 2.2) < 1e-14 and "site-packages" in xpreg.__file__
+print(fit.summary())
+"""
+EXTRAS_JOB = """
+import dask.array, pathlib, xpreg
+X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+pathlib.Path("data.csv").write_text("x,y\\n0,1\\n1,3\\n2,4\\n3,8\\n")
+for fit in (
+    xpreg.fit(X, y, backend="jax"),
+    xpreg.fit(dask.array.asarray(X), y),
+    xpreg.fit_batches(xpreg.read_batches("data.csv", target="y")),
+    xpreg.LinearRegression().fit(X, y).result_,
+):
+    assert abs(float(fit.coef[0]) - 2.2) < 1e-14
+xpreg.plot.line(fit, X, y).figure.savefig("line.png")
+"""
+
+
+def pytest(session, *arguments):
+    session.run("python", "-m", "pytest", "-q", "-n", "auto", *arguments, *session.posargs)
+
+
+@nox.session
+def lint(session):
+    """Ruff, on all code."""
+    session.install("ruff")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session):
+    """Strict mypy, on src."""
+    session.install("-e", ".[all,lint]")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """The test suite, with the examples in the docs."""
+    session.install("-e", ".[test]")
+    pytest(session)
+
+
+@nox.session
+def torch(session):
+    """The tests on PyTorch tensors. Arguments replace the requirement, as for a CPU build."""
+    session.install("-e", ".[test]")
+    session.install(*session.posargs or ["torch"])
+    session.run("python", "-m", "pytest", "-q", "-n", "auto", "-k", "torch")
+
+
+@nox.session
+@nox.parametrize("cuda", [12, 13])
+def gpu(session, cuda):
+    """The tests on CuPy and on JAX's GPU, which must be there."""
+    session.install("-e", f".[test,cuda{cuda}]", f"jax[cuda{cuda}]")
+    session.run("python", "-m", "pytest", "-q", "-m", "gpu", "--require-gpu", *session.posargs)
+
+
+@nox.session(python="3.11")
+def lowest(session):
+    """The tests, with the lowest declared version of each dependency."""
+    session.install("uv")
+    session.run("uv", "pip", "install", "-q", "--resolution=lowest-direct", "-e", ".[test]")
+    pytest(session)
+
+
+@nox.session(python="3.14")
+def newest(session):
+    """The tests, with the newest Python and JAX."""
+    session.install("--upgrade", "-e", ".[test]", "jax")
+    pytest(session)
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"])
+def install(session, source):
+    """The main job outside the checkout: with no extras, then with all of them."""
+    folder = Path(session.create_tmp()).absolute()
+    location = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        session.run("pip", "wheel", "-q", "--no-deps", "--wheel-dir", str(folder), ".")
+        location = next(folder.glob("xpreg-*.whl")).as_uri()
+    session.chdir(folder)
+    session.install(f"xpreg @ {location}")
+    session.run("python", "-c", MAIN_JOB, log=False)
+    session.install(f"xpreg[all] @ {location}")
+    session.run("python", "-c", EXTRAS_JOB, log=False)
+    session.run("xpreg", "fit", "data.csv", "--target", "y")
+
+
+@nox.session
+def docs(session):
+    """The manual, in build/docs, with warnings as errors."""
+    session.install("-e", ".[docs,sklearn,plot]")
+    session.run("sphinx-build", "-q", "-W", "docs", "build/docs")
+
+
+@nox.session
+def benchmarks(session):
+    """The benchmarks and the scaling study, in build/benchmarks."""
+    session.install("-e", ".[test,peers]")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def quick_benchmarks(session):
+    """Every benchmark at a tiny size, to check that it runs."""
+    session.install("-e", ".[test]")
+    session.run("python", "-m", "benchmarks", "--quick", "--output", "build/quick")
