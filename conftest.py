@@ -15,6 +15,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where no GPU is found")
 
 
+def pytest_configure(config):
+    # A page's examples build on each other, so one worker must run them all.
+    if getattr(config.option, "dist", None) == "load":
+        config.option.dist = "loadfile"
+
+
 def _installed(*names):
     return all(map(importlib.util.find_spec, names))
 

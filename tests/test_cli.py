@@ -60,8 +60,10 @@ def test_json_with_chosen_features_and_loss(data, run):
 def test_predictions_keep_their_rows_and_categories(data, run, pd):
     X = pd.DataFrame({"x": [1, 2, 3, 5.0], "kind": pd.Categorical(list("uvuv"))})
     xpreg.fit(X, [1, 12, 3, 15], missing="drop").save("model.npz")
-    Path("new.csv").write_text("kind,x\nv,4\nu,\nu,7\n")
-    assert_close(np.loadtxt(run("predict model.npz new.csv")[1].splitlines()[1:]), [14, np.nan, 7])
+    Path("new.csv").write_text("kind,x\nv,4\nu,\n,\nu,7\n")
+    assert_close(
+        np.loadtxt(run("predict model.npz new.csv")[1].splitlines()[1:]), [14, np.nan, np.nan, 7]
+    )
 
 
 @pytest.mark.parametrize(

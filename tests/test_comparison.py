@@ -24,3 +24,11 @@ def test_error_passes_and_failure(rng):
     assert_close(trials["slow"].error, distance / best.std(), 1e-9)
     assert (trials["exact"].passes, trials["slow"].note) == (1, "not converged")
     assert "DivergenceError" in repr(result)
+
+
+def test_a_loss_that_one_backend_cannot_run(jax, rng):
+    loss = xpreg.losses.Custom(lambda p, t: np.cosh(p - t), lambda p, t: np.sinh(p - t))
+    table = xpreg.compare(
+        *noisy_plane(rng), loss=loss, backends=["jax", "numpy"], repeats=1
+    ).table()
+    assert table["note"] == ["", "InputTypeError"]

@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import math
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ import xpreg
 from xpreg import backends, losses
 from xpreg.backends import HOST
 from xpreg.data import Column, files
+from xpreg.data.formats import Piece
+from xpreg.data.paths import find_files
 from xpreg.data.source import located
 from xpreg.errors import InputError, MissingDependencyError, XpregError
 from xpreg.model import Fit
@@ -31,7 +34,9 @@ _STATISTICS = ("noise_variance", "adjusted_r2", "log_likelihood", "aic", "bic")
 
 
 def _split_names(context: Any, option: Any, values: Sequence[str]) -> list[str] | None:
-    return [name.strip() for row in csv.reader(values) for name in row] or None
+    return [
+        name.strip() for row in csv.reader("\n".join(values).splitlines()) for name in row
+    ] or None
 
 
 _features = click.option(
@@ -120,7 +125,7 @@ def predict(
     output: str | None,
     progress: bool | None,
 ) -> None:
-    """Print a saved fit's predictions as CSV, one line for each row of the files."""
+    """Print a saved fit's predictions as CSV, a line for each row of the files."""
     result = xpreg.load(model, backend=backend)
     if not isinstance(result, Fit):
         raise InputError(f"{model} holds statistics, not a fit. Save one with stats.fit().save().")
@@ -128,9 +133,10 @@ def predict(
         raise InputError(f"{model} has no column names. List its columns in order, in --features.")
     if columns is not None and features is not None:
         raise InputError(f"{model} names its own columns. Leave out --features.")
-    sources = files.find_files(paths)
-    _check_destination(output, [*sources, Path(model)])
-    tables = files.read_features(sources, columns or [Column(name) for name in features or ()])
+    sources = find_files(paths)
+    _check_destination(output, [*sources, Path(os.path.expanduser(model))])
+    columns = columns or tuple(map(Column, features or ()))
+    tables = files.read_features(sources, columns, blanks=result._missing == "drop")
     with Progress(progress, "rows") as bar:
         chunks = _predictions(result, tables, interval, level, bar)
         if output is None:
@@ -165,7 +171,7 @@ def _check_destination(destination: str | None, sources: Sequence[Path]) -> None
     """Refuse now what would fail after a long run, or overwrite its input."""
     if destination is None:
         return
-    path = Path(destination).expanduser()
+    path = Path(os.path.expanduser(destination))
     if path.is_dir() or not path.absolute().parent.is_dir():
         raise InputError(f"{destination} cannot be written: name a file in a folder that exists.")
     if path.exists() and any(map(path.samefile, sources)):
@@ -193,7 +199,7 @@ def _plain(value: Any) -> Any:
 
 
 def _predictions(
-    result: Fit, pieces: Iterator[files.Piece], interval: str | None, level: float, bar: Progress
+    result: Fit, pieces: Iterator[Piece], interval: str | None, level: float, bar: Progress
 ) -> Iterator[str]:
     schema = result._schema
     names = schema.target_names or range(schema.n_targets)

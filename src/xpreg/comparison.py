@@ -16,7 +16,13 @@ from xpreg.closed_form import ClosedForm
 from xpreg.data import Reading, Rows, open_rows
 from xpreg.data.source import count_rows_read
 from xpreg.descent import GradientDescent
-from xpreg.errors import ConvergenceError, InputError, MissingDependencyError, RankWarning
+from xpreg.errors import (
+    ConvergenceError,
+    InputError,
+    InputTypeError,
+    MissingDependencyError,
+    RankWarning,
+)
 from xpreg.losses import Loss, Squared
 from xpreg.model import Fit
 from xpreg.model.estimate import predict_kernel
@@ -85,7 +91,7 @@ def compare(
     reference = fit(X, y, sample_weight=sample_weight, solver=exact, **options)
     if solvers is None:
         solvers = [ClosedForm(), GradientDescent()] if exact else [GradientDescent()]
-    named = solvers if isinstance(solvers, Mapping) else {_label(s): s for s in solvers}
+    named = solvers if isinstance(solvers, Mapping) else _labelled(solvers)
     rows = open_rows(X, y, sample_weight, reading=Reading(reference_level=fit_intercept))
     trials = []
     with warnings.catch_warnings():
@@ -96,12 +102,18 @@ def compare(
     return Comparison(tuple(sorted(trials, key=lambda t: (bool(t.note), t.seconds))))
 
 
-def _label(solver: Solver) -> str:
-    return type(solver).__name__ if solver in (ClosedForm(), GradientDescent()) else repr(solver)
+def _labelled(solvers: Sequence[Solver]) -> dict[str, Solver]:
+    """By their kinds, and their positions where a kind comes twice."""
+    solvers = [solvers] if isinstance(solvers, Solver) else solvers
+    kinds = [type(solver).__name__ for solver in solvers]
+    return {
+        kind if kinds.count(kind) == 1 else f"{kind} [{number}]": solvers[number]
+        for number, kind in enumerate(kinds)
+    }
 
 
 def _places(names: Sequence[str] | None, home: Backend) -> list[Backend]:
-    places = []
+    places, names = [], [names] if isinstance(names, str) else names
     for name in backends.NAMES if names is None else names:
         try:
             places.append(backends.chosen(name, home))
@@ -117,12 +129,8 @@ class _Arena:
     def __init__(
         self, rows: Rows, backend: Backend, reference: Fit, options: dict[str, Any]
     ) -> None:
-        self._rows, self._backend, self._reference, self._options = (
-            rows,
-            backend,
-            reference,
-            options,
-        )
+        self._rows, self._backend = rows, backend
+        self._reference, self._options = reference, options
         with rows.backend.scope():
             block = rows.read()
         start = time.perf_counter()
@@ -135,7 +143,7 @@ class _Arena:
         try:
             with count_rows_read() as sizes:
                 first, result = self._run(solver)
-        except ConvergenceError as error:
+        except (ConvergenceError, InputTypeError) as error:
             nan = math.nan
             return Trial(name, place, nan, nan, self._transfer, nan, nan, type(error).__name__)
         warm = sorted(self._run(solver)[0] for _ in range(repeats))[repeats // 2]

@@ -127,6 +127,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _as_matrix(X: Any) -> Any:
     """X as it is, unless scikit-learn has its own way to convert or refuse it."""
+    if frames.is_frame(X):
+        frames.wrap("X", X)  # This refuses a lazy one.
     if frames.is_frame(X) or dask.is_collection(X) or host.is_sparse(X) or backends.of(X):
         usable = len(X.shape) == 2 and X.shape[1] > 0
         if usable and not (backends.of(X) is HOST and X.dtype.kind in "cO"):

@@ -181,7 +181,15 @@ class Custom(Loss):
 def _call_elementwise(name: str, function: Elementwise, prediction: Array, target: Array) -> Array:
     home = backends.of(prediction) or HOST
     with backends.foreign_scope(home):
-        result = function(prediction, target)
+        try:
+            result = function(prediction, target)
+        except TypeError as error:
+            if home == HOST:
+                raise
+            raise InputTypeError(
+                f"Custom's {name} fails on {home.name} arrays. Write it with operators, or with "
+                "that library's functions."
+            ) from error
     if (shape := getattr(result, "shape", ())) != prediction.shape:
         raise InputError(
             f"Custom's {name} must return one number for each prediction: "

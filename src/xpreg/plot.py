@@ -34,6 +34,7 @@ def line(
     X: Any,
     y: Any,
     *,
+    sample_weight: Any = None,
     feature: str | int | None = None,
     level: float = 0.95,
     kind: str = "mean",
@@ -45,12 +46,13 @@ def line(
     With several features, name one. The others are held at their means, and y is adjusted to suit.
     """
     column, slopes = _position(fit, feature), fit._solution.coef[:, _target(fit, target)]
-    fitted, observed, x = _observations(fit, X, y, target, column)
+    fitted, observed, x, _ = _observations(fit, X, y, sample_weight, target, column)
     factor = fit._solution.factor
     held = xp.zeros_like(slopes) if factor is None else factor.on(HOST).means[: len(slopes)]
     grid = xp.tile(held, (100, 1))
     grid[:, column] = xp.linspace(x.min(), x.max(), len(grid))
     base = fit._solution.intercept[target] + held @ slopes - held[column] * slopes[column]
+    base = xp.mean(fitted - slopes[column] * x) if factor is None else base
     ax = _axes(ax)
     _cloud(ax, x, observed - fitted + base + slopes[column] * x)
     ax.plot(grid[:, column], base + slopes[column] * grid[:, column], color=_MODEL, label="fit")
@@ -68,11 +70,13 @@ def line(
     return ax
 
 
-def residuals(fit: Fit, X: Any, y: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
-    """Residuals against fitted values."""
-    fitted, observed, _ = _observations(fit, X, y, target)
+def residuals(
+    fit: Fit, X: Any, y: Any, *, sample_weight: Any = None, target: int = 0, ax: Axes | None = None
+) -> Axes:
+    """Residuals against fitted values, each times the square root of its weight."""
+    fitted, observed, _, weights = _observations(fit, X, y, sample_weight, target)
     ax = _axes(ax)
-    _cloud(ax, fitted, observed - fitted)
+    _cloud(ax, fitted, xp.sqrt(weights) * (observed - fitted))
     ax.axhline(0, color=_MODEL, lw=1)
     ax.set(xlabel="fitted value", ylabel="residual")
     return ax
@@ -84,8 +88,8 @@ def qq(
     """The residuals' quantiles against the normal's, with a line through the quartiles."""
     from scipy.special import ndtr, ndtri
 
-    fitted, observed, _ = _observations(fit, X, y, target, weights=sample_weight)
-    ordered = xp.sort(observed - fitted)
+    fitted, observed, _, weights = _observations(fit, X, y, sample_weight, target)
+    ordered = xp.sort(xp.sqrt(weights) * (observed - fitted))
     count = len(ordered)
     ranks = xp.arange(count)
     if count > _MOST_POINTS:
@@ -110,7 +114,11 @@ def coefficients(fit: Fit, *, level: float = 0.95, target: int = 0, ax: Axes | N
         label += f", with {100 * level:g}% interval"
     ax.scatter(slopes, places, s=25 if len(slopes) <= _MOST_TERMS else 6, color=_DATA, zorder=3)
     step = -(-len(slopes) // _MOST_TERMS)
-    ax.set_yticks(places[::step], [_literal(term) for term in fit._terms[::step]])
+    unknown = set(fit._solution.dependent)
+    names = [
+        _literal(term) + " (not identified)" * (j in unknown) for j, term in enumerate(fit._terms)
+    ]
+    ax.set_yticks(places[::step], names[::step])
     ax.set(xlabel=label, ylim=(len(slopes) - 0.5, -0.5))
     return ax
 
@@ -166,22 +174,20 @@ def _position(fit: Fit, feature: str | int | None) -> int:
         return 0
     if isinstance(feature, str) and feature in terms:
         return terms.index(feature)
-    if isinstance(feature, int) and feature in range(len(terms)):
-        return feature
+    if feature is not None and feature in range(len(terms)):
+        return int(feature)
     raise InputError(f"feature must be one of {listing(terms)}, or its position; got {feature!r}.")
 
 
-def _observations(
-    fit: Fit, X: Any, y: Any, target: int, column: int = 0, weights: Any = None
-) -> Array:
-    """Fitted values, targets and one feature, times √weight, for the complete rows."""
+def _observations(fit: Fit, X: Any, y: Any, weights: Any, target: int, column: int = 0) -> Array:
+    """Fitted values, targets, one feature and weights, for the complete rows that have weight."""
     rows, target = fit._open(X, y, weights), _target(fit, target)
     values = rows.map_rows(_observation_kernel, *fit._plane, target=target, column=column)
     values = backends.move(values, HOST)
     complete = xp.all(xp.isfinite(values), axis=1)
     if not complete.all():
         rows.check_values(allow_missing=fit._missing == "drop")
-    if not complete.any():
+    if not (complete := complete & (values[:, 3] > 0)).any():
         raise InputError("There is no complete row to draw.")
     return values[complete].T
 
@@ -190,12 +196,9 @@ def _observation_kernel(
     backend: Backend, block: Block, coef: Array, intercept: Array, *, target: int, column: int
 ) -> Array:
     fitted = predict_kernel(backend, block, coef, intercept)[:, target]
-    parts = [fitted, backend.cast(block.y[:, target]), backend.cast(block.X[:, column])]
-    values = backend.xp.stack(parts, axis=1)
-    if block.weights is None:
-        return values
-    roots = backend.xp.sqrt(backend.cast(block.weights))[:, None]
-    return backend.xp.where(roots > 0, roots * values, backend.xp.nan)
+    weights = backend.xp.ones_like(fitted) if block.weights is None else block.weights
+    parts = [fitted, block.y[:, target], block.X[:, column], weights]
+    return backend.xp.stack([backend.cast(part) for part in parts], axis=1)
 
 
 def _cloud(ax: Axes, x: Array, y: Array) -> None:

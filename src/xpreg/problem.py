@@ -25,6 +25,14 @@ def require_number(name: str, value: Any, *, positive: bool = False) -> float:
     return float(value)
 
 
+def require_moderate(name: str, size: float, power: int = 2) -> None:
+    """For work that takes powers of the data as it stands, as the closed form does not."""
+    if size and not abs(math.log10(size)) * power < 240:
+        raise InputError(
+            f"{name} has values near {size:.0e}, too extreme for this fit. Rescale it."
+        )
+
+
 def require_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")

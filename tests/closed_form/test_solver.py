@@ -151,3 +151,14 @@ def test_a_factor_too_large_for_memory_is_refused_at_once():
 def test_other_losses_have_no_closed_form(rng):
     with pytest.raises(InputError, match="only for squared loss"):
         xpreg.fit(*noisy_plane(rng), loss=xpreg.losses.Huber(), solver=xpreg.ClosedForm())
+
+
+@pytest.mark.parametrize("n", [4000, 300_000])
+def test_float32_with_a_residual_near_its_rounding(rng, n):
+    d = 1_200_000 // n
+    X = (rng.normal(size=(n, d)) * np.r_[1e-6, 1e6, np.ones(d - 2)]).astype("f4")
+    y = (5 + X.astype(float).sum(1) + rng.normal(size=n)).astype("f4")
+    A = np.c_[np.ones(n), X] / np.r_[1, X[:100].std(0)]
+    expected = np.linalg.lstsq(A, y.astype(float))[0] / np.r_[1, X[:100].std(0)]
+    fit = xpreg.fit(X, y)
+    assert_close(np.r_[fit.intercept, fit.coef], expected, 1e-5)

@@ -63,7 +63,7 @@ def test_jit_and_vmap(jax, rng, x64):
     assert_close(coef, expected, 0, 1e-13 if x64 else 2e-6)
 
 
-@pytest.mark.parametrize(("n", "alpha"), [(25, None), (25, 0.3), (3, None)])
+@pytest.mark.parametrize(("n", "alpha"), [(25, None), (25, 0.3), (3, None), (3, 0.3)])
 def test_gradients_match_finite_differences(jax, rng, n, alpha):
     from jax.test_util import check_grads
 
@@ -95,3 +95,16 @@ def test_fit_under_a_trace_points_to_lstsq(jax, rng):
 def test_shapes_are_checked():
     with pytest.raises(InputError, match="y must have shape"):
         xpreg.lstsq(np.ones((2, 5, 3)), np.ones(5))
+
+
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_wide_with_mixed_units(xp, rng, alpha):
+    X, y = xp.stored(rng.normal(size=(5, 14)) * 10.0 ** rng.integers(-5, 6, 14), rng.normal(size=5))
+    assert_close(
+        xpreg.lstsq(xp(X), xp(y), alpha=alpha)[0], exact(X, y, alpha=alpha).coef, xp.tolerance(1e-8)
+    )
+
+
+def test_very_wide(rng):
+    X, y = rng.normal(size=(10, 100_000)), rng.normal(size=10)
+    assert_close(xpreg.lstsq(X, y)[0], np.linalg.pinv(X - X.mean(0), 1e-10) @ y, 0, 1e-15)

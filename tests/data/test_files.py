@@ -1,3 +1,4 @@
+import bz2
 import gzip
 
 import numpy as np
@@ -126,3 +127,31 @@ def test_unusable_parquet(tmp_path):
         fit_text(tmp_path, (tmp_path / "text.parquet").read_bytes()[:-20], "cut.parquet")
     with pytest.raises(InputError, match="no such file"):
         xpreg.read_batches(tmp_path / "absent.csv", target="y")
+
+
+def test_partition_folders_are_columns_and_an_index_is_not(pd, tmp_path, rng):
+    frame = pd.DataFrame(
+        {"a": rng.normal(size=90), "year": np.arange(90) % 3, "id": rng.permutation(90)}
+    )
+    frame = frame.assign(y=1 + 2 * frame["a"] + 3 * frame["year"]).set_index("id")
+    frame.to_parquet(tmp_path / "run=1", partition_cols=["year"])
+    fit = xpreg.fit_batches(xpreg.read_batches(tmp_path / "run=1", target="y"))
+    assert fit.feature_names == ("a", "year")
+    assert_close(fit.coef, [2.0, 3])
+
+
+def test_parquet_under_any_name(tmp_path):
+    pq.write_table(pa.table([*VALUES.T], ["a", "A", "y"]), tmp_path / "data.parquet.gzip")
+    assert_same_plane(xpreg.fit_batches(xpreg.read_batches(tmp_path, target="y")), EXPECTED)
+
+
+def test_a_folder_skips_no_packed_file(tmp_path):
+    (tmp_path / "1.csv").write_text(CLEAN)
+    (tmp_path / "2.csv.bz2").write_bytes(bz2.compress(CLEAN.encode()))
+    with pytest.raises(InputError, match=r"2\.csv\.bz2 cannot be read"):
+        xpreg.fit_batches(xpreg.read_batches(tmp_path, target="price"))
+
+
+def test_commas_in_a_tsv_file(tmp_path):
+    text = CLEAN.replace(",", "\t").replace("\n", "\ta,b,c,d,e,f\n")
+    assert_same_plane(fit_text(tmp_path, text, "data.tsv", features=["area", "age"]), EXPECTED)

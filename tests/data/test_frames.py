@@ -23,6 +23,7 @@ def survey(sm, pd, rng):
     frame = sm.datasets.fair.load_pandas().data[
         ["affairs", "age", "educ", "religious", "occupation"]
     ]
+    frame = frame.copy()
     frame["religious"] = frame["religious"].map({1: "no", 2: "a bit", 3: "fairly", 4: "very"})
     frame = frame.astype({"religious": "category", "educ": "Int64"})
     frame["occupation"] = frame["occupation"].map("job {:.0f}".format).astype("category")
@@ -98,3 +99,11 @@ def test_a_series_and_numbered_columns(pd, rng):
     fit = xpreg.fit(pd.DataFrame(X), pd.DataFrame({"u": y, "v": -y}))
     assert fit.target_names == ("u", "v")
     assert_close(fit.coef[1], -exact(X, y).coef)
+
+
+def test_nulls_in_any_kind_of_numeric_column(pd, convert):
+    big = pd.array([2**60, None, 2**61, 3 * 2**60], "Int64")
+    fit = xpreg.fit(convert(pd.DataFrame({"x": big})), [1, 9, 2, 3], missing="drop")
+    assert_close(fit.coef, [2.0**-60])
+    assert_close(fit.predict(pd.DataFrame({"x": [pd.NA, 2.0**60]})), [np.nan, 1])
+    assert_close(fit.predict(convert(pd.DataFrame({"x": [None]}))), [np.nan])

@@ -92,3 +92,21 @@ def test_a_worker_may_die_during_a_fit(rng, tmp_path, monkeypatch):
     assert marker.exists()
     assert np.array_equal(fit.coef, local.coef)
     assert_same_plane(descended, local, 1e-8)
+
+
+@pytest.mark.parametrize("step", ["set_index", "shuffle", "merge"])
+def test_rows_stay_together_after_a_shuffle(pd, rng, step):
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = noisy_plane(rng, 3000)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(y=y, key=rng.integers(20, size=3000))
+    lazy, keys = (
+        dd.from_pandas(f, npartitions=4) for f in (frame, pd.DataFrame({"key": range(20)}))
+    )
+    lazy = lazy.merge(keys, on="key") if step == "merge" else getattr(lazy, step)("key")
+    assert_same_plane(xpreg.fit(lazy[list("abc")], lazy["y"]), exact(X, y))
+
+
+def test_a_frame_in_memory_keeps_its_names_beside_a_lazy_target(pd, rng):
+    X, y = noisy_plane(rng, d=2)
+    fit = xpreg.fit(pd.DataFrame(X, columns=["a", "b"]), da.from_array(y, 50))
+    assert fit.feature_names == ("a", "b")

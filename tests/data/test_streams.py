@@ -119,3 +119,12 @@ def test_frames_are_matched_by_name(pd, rng):
     frame = pd.DataFrame(X, columns=list("abc"))
     fit = xpreg.fit_batches([(frame[:80], y[:80]), (frame[80:][list("cab")], y[80:])])
     assert_close(fit.coef, exact(X, y).coef)
+
+
+def test_batches_whose_names_cannot_be_matched(pd, rng):
+    frame = pd.DataFrame(rng.normal(size=(9, 3)), columns=list("aby"))
+    X = frame[["a", "b"]]
+    with pytest.raises(InputError, match="first batch it was 'y'"):
+        xpreg.fit_batches([(X, frame["y"]), (X, frame["a"])])
+    with pytest.raises(InputError, match="first batch had none"):
+        xpreg.fit_batches([(X.to_numpy(), frame["y"]), (X, frame["y"])])

@@ -98,7 +98,7 @@ def contaminated(rng, n, scale=1.0):
 
 def least_pinball(X, y, q, w):
     """By the dual linear program."""
-    A, unit = np.c_[np.ones(len(y)), X], np.median(np.abs(y))
+    A, unit = np.c_[np.ones(len(y)), X], np.median(np.abs(y[np.abs(y) > 1e-12]))
     bounds = np.c_[(q - 1) * w, q * w]
     return -unit * optimize.linprog(-y / unit, A_eq=A.T, b_eq=0 * A[0], bounds=bounds).fun
 
@@ -182,7 +182,7 @@ def test_a_custom_loss_on_every_backend(xp, rng):
     "loss",
     [
         Custom(lambda p, t: t - p, lambda p, t: 0 * p - 1),
-        Custom(lambda p, t: (p - t) ** 2, lambda p, t: t - p),
+        Custom(lambda p, t: (p - t) ** 2, lambda p, t: p - t - 1),
     ],
     ids=["no minimum", "wrong derivative"],
 )
@@ -207,3 +207,80 @@ def test_a_limit_a_callback_and_a_warm_start(rng):
 def test_progress_bar(rng, capsys, progress, shown):
     xpreg.fit(*noisy_plane(rng), loss=Squared(), solver=GradientDescent(), progress=progress)
     assert ("epochs" in capsys.readouterr().err) == shown
+
+
+def tied(kind, rng):
+    X = rng.normal(size=(600, 3))
+    if kind == "mostly zero":
+        return X, np.maximum(0, X[:, 0] - 1 + 0.5 * rng.normal(size=600))
+    if kind == "nearly zero":
+        return X, np.maximum(1e-13 * rng.random(600), X[:, 0] - 1 + 0.5 * rng.normal(size=600))
+    if kind == "counts":
+        return X, rng.poisson(0.5 * np.exp(0.3 * X[:, 0])) * 1.0
+    return (np.arange(3.0)[:, None], np.array([1.0, 1, 2])) if kind == "tiny" else real_data(kind)
+
+
+@pytest.mark.parametrize("q", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(
+    "kind", ["mostly zero", "nearly zero", "counts", "tiny", "cpunish", "longley"]
+)
+def test_quantile_with_ties_or_cancellation(rng, kind, q):
+    X, y = tied(kind, rng)
+    cost = xpreg.fit(X, y, loss=Quantile(q)).history[-1]
+    assert_close(cost, least_pinball((X - X.mean(0)) / X.std(0), y, q, np.ones(len(y))), 1e-6)
+
+
+def test_huber_where_most_residuals_start_at_zero(rng):
+    assert_close(xpreg.fit([0, 0, 0, 1, 2], [0, 0, 0, 2, 4], loss=Huber()).coef, [2.0], 1e-9)
+    treated = np.arange(1000) < 300
+    y = treated * (10 + rng.normal(size=1000))
+    for intercept in (True, False):
+        assert_close(
+            xpreg.fit(treated, y, loss=Huber(), fit_intercept=intercept).coef, [10.0], 0.02
+        )
+
+
+def test_huber_withstands_a_quarter_of_outliers(rng):
+    X, y = noisy_plane(rng, 1000)
+    fit = xpreg.fit(X, y + 1000 * (np.arange(1000) < 250), loss=Huber())
+    assert np.abs(np.mean(fit.predict(X) - y)) < 1.5
+
+
+def test_fill_values_do_not_move_a_quantile(rng):
+    X, y = noisy_plane(rng, 1000)
+    far, farther = (np.r_[[fill] * 3, y[3:]] for fill in (1e3, 1e20))
+    fit = xpreg.fit(X, farther, loss=Quantile(0.9))
+    assert_same_plane(fit, xpreg.fit(X, far, loss=Quantile(0.9)), 1e-5)
+
+
+@pytest.mark.parametrize("level", [10, 40])
+def test_a_bounded_loss_far_from_zero(rng, level):
+    X, y = noisy_plane(rng, 1000, noise=0.1)
+    bell = lambda r: np.exp(-(r**2) / 2)  # noqa: E731
+    loss = Custom(lambda p, t: 1 - bell(p - t), lambda p, t: (p - t) * bell(p - t))
+    assert_close(xpreg.fit(X, y + level, loss=loss).coef, [1, 1.5, 2], 0.02)
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e200])
+def test_a_target_too_extreme_to_square_is_refused(rng, scale):
+    X, y = noisy_plane(rng)
+    for options in ({"loss": Quantile()}, {"cov_type": "HC1"}):
+        with pytest.raises(xpreg.errors.InputError, match="Rescale"):
+            xpreg.fit(X, scale * y, **options)
+
+
+@pytest.mark.parametrize("q", [0.1, 0.5, 0.999])
+def test_quantile_with_weights_of_any_size(rng, q):
+    for n, d in [(5, 1), (10, 8), (30, 20), (100, 20)] * 3:
+        X, w = 1.0 * (rng.random((n, d)) < 0.3), np.exp(3 * rng.normal(size=n))
+        y = np.round(X.sum(1) + rng.normal(size=n)) + 0.5
+        cost = xpreg.fit(X, y, sample_weight=w, loss=Quantile(q)).history[-1]
+        assert_close(cost, least_pinball(X, y, q, w), 1e-4, 1e-9 * w.sum())
+
+
+def test_huber_with_ridge_on_an_exact_fit(rng):
+    X = np.exp(2 * rng.normal(size=(2000, 20)))
+    slopes = 1000 * rng.normal(size=20) / X.std(0)
+    fit = xpreg.fit(X, X @ slopes, loss=Huber(), alpha=1e-3)
+    assert_close(fit.coef, slopes, 1e-5)
+    assert len(fit.history) < 200

@@ -183,3 +183,32 @@ def test_a_row_of_leverage_one_stops_hc3(rng):
     X, y = noisy_plane(rng)
     with pytest.raises(InferenceError, match="leverage 1"):
         xpreg.fit(np.c_[X, np.arange(200) == 5], y, cov_type="HC3")
+
+
+def test_a_weighted_fit_needs_weights_for_its_diagnostics(rng):
+    (X, y), w = noisy_plane(rng), rng.uniform(1, 9, 200)
+    fit = xpreg.fit(X, y, sample_weight=w)
+    assert_close(fit.leverage(X, sample_weight=w).sum(), 4)
+    with pytest.raises(ValueError, match="weighted"):
+        fit.leverage(X)
+
+
+def test_restrictions_go_by_name(pd, rng):
+    X, y = noisy_plane(rng)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    fit = xpreg.fit(frame, y)
+    for restrictions in ("c", frame.columns[2:], pd.DataFrame([[1, 0]], columns=["c", "a"])):
+        assert_close(fit.wald_test(restrictions).statistic, fit.t_values[2] ** 2)
+
+
+def test_a_shifted_copy_of_a_timestamp_leaves_the_intercept_unidentified(rng):
+    seconds = 1.7e9 + np.arange(1000)
+    with pytest.warns(RankWarning):
+        fit = xpreg.fit(np.c_[seconds, seconds + 5], rng.normal(size=1000))
+    assert np.isnan(fit.intercept_stderr)
+
+
+def test_one_cluster_for_each_treatment_gives_no_standard_error(rng):
+    arm = np.arange(100) % 2
+    fit = xpreg.fit(arm, rng.normal(size=100), cov_type="cluster", groups=arm)
+    assert np.isnan([*fit.stderr, fit.f_test.statistic]).all()

@@ -64,3 +64,9 @@ def test_frames_take_the_table(library, rng):
     frame = pytest.importorskip(library).DataFrame(xpreg.fit(X, np.c_[y, -y]).table())
     assert list(frame["term"]) == ["intercept", "x0"] * 2
     assert_close(frame["t"][2:], -np.asarray(frame["t"][:2]))
+
+
+def test_float32_rows_do_not_narrow_a_float64_fit(rng):
+    X, y = noisy_plane(rng, noise=0)
+    X = X.astype("f4")
+    assert_close(xpreg.fit(X, y + 1.7e9).predict(X), y + 1.7e9, 1e-14)

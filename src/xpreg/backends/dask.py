@@ -14,7 +14,9 @@ from xpreg.errors import InputError
 
 def is_collection(value: object) -> bool:
     dask = sys.modules.get("dask")
-    return dask is not None and bool(dask.is_dask_collection(value))
+    return (
+        dask is not None and bool(dask.is_dask_collection(value)) and hasattr(type(value), "shape")
+    )
 
 
 def is_frame(collection: Any) -> bool:
@@ -40,6 +42,13 @@ def compute(task: Any) -> Any:
         return task.compute()
 
 
+def in_memory(*values: Any) -> tuple[Any, ...]:
+    """`values`, with the collections among them computed together."""
+    import dask
+
+    return tuple(dask.compute(*values, traverse=False))
+
+
 def sample(value: Any) -> Any:
     """Zero rows with the columns, library and dtype of `value`'s partitions."""
     if not is_collection(value):
@@ -52,8 +61,8 @@ def sample(value: Any) -> Any:
 
 
 def partitions(named: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Every value cut where the first collection among them is cut."""
-    leader = next(value for value in named.values() if is_collection(value))
+    """Every value cut where the first, a collection, is cut."""
+    leader = next(iter(named.values()))
     unknown = [value for value in named.values() if _lengths(value) is None]
     if len(unknown) == len(named) and len({_count(value) for value in unknown}) == 1:
         # Cut alike, as far as can be seen; each partition checks its own lengths.
@@ -96,7 +105,8 @@ def _measured_lengths(collection: Any) -> tuple[int, ...]:
 
 def _tasks(collection: Any) -> list[Any]:
     if is_frame(collection):
-        return list(collection.to_delayed())
+        # Optimised apart, X and y would each get their own shuffle, and their rows would part.
+        return list(collection.to_delayed(optimize_graph=False))
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return list(whole_rows.to_delayed().ravel())
 

@@ -59,6 +59,8 @@ class TorchBackend(NativeBackend):
 def of(array: Array) -> TorchBackend:
     if array.device.type == "mps":
         raise InputTypeError("xpreg computes in float64, which 'mps' lacks. Pass tensor.cpu().")
+    if array.layout != torch.strided:
+        raise InputTypeError("A sparse tensor cannot be read by rows. Pass a SciPy sparse matrix.")
     return TorchBackend(place=array.device)
 
 

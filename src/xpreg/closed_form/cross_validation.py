@@ -14,7 +14,7 @@ from xpreg.closed_form.summary import Summary, summarise
 from xpreg.closed_form.system import System
 from xpreg.data import Rows, Source, reduce_pairwise
 from xpreg.errors import GridEdgeWarning, InputError, warn
-from xpreg.problem import Problem, require_count, require_number
+from xpreg.problem import Problem, require_count, require_moderate, require_number
 
 #: The default penalties reach this factor beyond the spectrum, where the fit has stopped moving.
 _MARGIN = 1e4
@@ -142,6 +142,8 @@ class _Spectrum(NamedTuple):
         unexplained = xp.sum((c - U[:, :rank] @ projected) ** 2)
         V = xp.take(right[:rank, :].T, xp.argsort(order), axis=0)
         arrays = backends.move((values[:rank], V, projected, unexplained, system.centre), HOST)
+        for value in arrays[0][[0, -1] if rank else []]:
+            require_moderate("X", float(value))
         return cls._make((*arrays, summary.tally.n_obs, fit_intercept))
 
     def penalties(self, count: Any) -> Array:

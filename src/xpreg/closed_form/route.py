@@ -12,7 +12,7 @@ from xpreg.closed_form.gram import FLOAT32, FLOAT64, Gram
 from xpreg.closed_form.moments import Origin
 from xpreg.data import Rows
 from xpreg.factor import Factor
-from xpreg.linalg import power_of_two
+from xpreg.linalg import column_norms, power_of_two
 
 #: Below this many operations, Householder QR is quicker than setting up the Gram route.
 _SMALL_QR = 500_000
@@ -20,6 +20,8 @@ _SMALL_QR = 500_000
 _LEAST_FLOAT32_VALUES = 1_000_000
 #: A rough fit takes this many rows for each feature, and at most one row in as many.
 _SAMPLE = 16
+#: With a smaller share of y's variance than this, a residual would feel float32's rounding of y.
+_LEAST_RESIDUAL = 1e-5
 
 
 def factorise(rows: Rows, shift: Array, *, solution_only: bool) -> Factor:
@@ -57,10 +59,16 @@ def _float32_pays(rows: Rows) -> bool:
 
 
 def _in_float32(rows: Rows, shift: Array) -> Array | None:
-    """R from float32 products, or None where those would lose digits of the float32 result.
+    """R from float32 products, or None where those would lose digits of the float32 result."""
+    if (R := _from_residuals(rows, shift)) is None:
+        return None
+    targets = R[:, 1 + rows.schema.n_features :]
+    left = (targets[-1, :] / column_norms(rows.algebra, targets)) ** 2
+    return R if rows.algebra.xp.all(left > _LEAST_RESIDUAL) else None
 
-    The products must be those of residuals: from a sample's fit in one pass, or else in two.
-    """
+
+def _from_residuals(rows: Rows, shift: Array) -> Array | None:
+    """The products are of residuals: from a sample's fit in one pass, or else in two."""
     backend, xp, schema = rows.algebra, rows.algebra.xp, rows.schema
     origin = Origin(backend.cast(shift, xp.float32))
     if not xp.all(origin.shift == shift):
@@ -74,7 +82,8 @@ def _in_float32(rows: Rows, shift: Array) -> Array | None:
     if sample is None or first is None or first.least < FLOAT32.polish / 2:
         return None
     # The pass rounds what is left to correct, which must be small beside the fit itself.
-    if xp.any(first.left * schema.n_features / len(rows) * step > 0.01 * (1 - first.left)):
+    noisy = first.left * schema.n_features / len(rows) * step > 0.01 * (1 - first.left)
+    if xp.any(noisy | (first.left < _LEAST_RESIDUAL)):
         return None
     rough = sample.in_data_units(backend.solve_upper(first.R, first.explained))
     residuals = backend.cast(xp.concat([-rough, backend.eye(schema.n_targets)]), xp.float32)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend
+from xpreg.backends import HOST, Array, Backend, host
 from xpreg.data import ROUNDOFF
 from xpreg.data.schema import wider
 from xpreg.errors import InputError, InputTypeError
@@ -39,7 +39,7 @@ def lstsq(
             None if weights is None else xp.reshape(weights, (count, n_rows, 1)),
         )
         settings = {"fit_intercept": bool(fit_intercept), "roundoff": ROUNDOFF[names[0]]}
-        size, alpha = 16 * max(n_rows, width) * width, alpha if ridge else None
+        size, alpha = 16 * n_rows * width, alpha if ridge else None
         coef, intercept = backend.map_stack(_solve_kernel, arrays, size, alpha, **settings)
         dtype = backend.dtype(wider(*names))
         return (
@@ -51,7 +51,10 @@ def lstsq(
 def _numeric(backend: Backend, value: Any) -> Array:
     if value is None:
         return None
-    array = backends.move(HOST.xp.asarray(value) if backends.of(value) is None else value, backend)
+    value = host.unmask(value) if host.is_masked(value) else value
+    array = backends.move(
+        HOST.xp.asarray(value) if backends.of(value) in (None, HOST) else value, backend
+    )
     name = backend.dtype_name(array)
     if "complex" in name or not any(kind in name for kind in ("float", "int", "bool")):
         raise InputTypeError(f"lstsq takes real numbers; got dtype {name}.")
@@ -93,13 +96,17 @@ def _solve_kernel(
         mean = Z @ shares.mT / total
         Z, centre = Z - mean, centre + mean
     constants = frozen(Z if weights is None else Z * xp.sqrt(shares))
+    stored, basis = frozen(xp.abs(centre[:, :width, :]) * xp.sqrt(total)), None
+    if X.shape[1] < width:
+        basis, constants, stored = _onto_row_space(backend, constants, stored)
     if alpha is not None:
         alpha = backend.cast(alpha)
-        penalty = xp.sqrt(frozen(alpha)) * backend.eye(Z.shape[1])[:, :width]
+        penalty = xp.sqrt(frozen(alpha)) * backend.eye(constants.shape[1])[:, : stored.shape[1]]
         penalty = xp.broadcast_to(penalty, (Z.shape[0], *penalty.shape))
         constants = xp.concat([constants, penalty], axis=2)
-    stored = frozen(xp.abs(centre[:, :width, :]) * xp.sqrt(total))
     root, coef = _factor(backend, backend.qr_r(constants.mT), stored, roundoff)
+    if basis is not None:
+        root, coef = basis @ root, basis @ coef
     A, c = Z[:, :width, :], Z[:, width:, :]
     if backend.differentiable:
         # A wide design's row space turns as A does. This term is zero, but not its derivative.
@@ -107,8 +114,26 @@ def _solve_kernel(
         coef = coef + (A - frozen(A)) @ multipliers.mT
     for _ in range(2 if backend.differentiable else 1):
         gradient = A @ (shares * (c - coef.mT @ A)).mT
-        coef = coef + root @ (root.mT @ (gradient if alpha is None else gradient - alpha * coef))
+        gradient = gradient if alpha is None else gradient - alpha * coef
+        coef = coef + root @ (root.mT @ gradient)
+        if backend.differentiable and basis is not None and alpha is not None:
+            # Outside the row space only the penalty curves the cost. This too is only a derivative.
+            pull = (gradient - frozen(gradient)) * frozen(xp.sign(alpha) / nonzero(backend, alpha))
+            coef = coef + pull - basis @ (basis.mT @ pull)
     return coef.mT, centre[:, width:, :] - coef.mT @ centre[:, :width, :]
+
+
+def _onto_row_space(backend: Backend, columns: Array, stored: Array) -> tuple[Array, Array, Array]:
+    """An orthonormal basis of a wide design's rows, and the square problem that it leaves."""
+    xp, width = backend.xp, stored.shape[1]
+    A = columns[:, :width, :]
+    size = xp.sum(xp.abs(A), axis=2, keepdims=True)
+    # With its largest rows first, Householder QR keeps the digits of the small ones.
+    order = xp.broadcast_to(xp.argsort(-size, axis=1), A.shape)
+    Q, R = xp.linalg.qr(xp.take_along_axis(A, order, axis=1))
+    basis = xp.take_along_axis(Q, xp.argsort(order, axis=1), axis=1)
+    stored = xp.abs(basis).mT @ (size + stored)
+    return basis, xp.concat([R, columns[:, width:, :]], axis=1), 2 * stored
 
 
 def _factor(backend: Backend, R: Array, stored: Array, roundoff: float) -> tuple[Array, Array]:
@@ -118,8 +143,6 @@ def _factor(backend: Backend, R: Array, stored: Array, roundoff: float) -> tuple
     # NumPy's SVD raises on NaN, which would lose every other problem in the stack.
     finite = xp.all(xp.isfinite(R), axis=(1, 2), keepdims=True)
     R, stored = xp.where(finite, R, 0.0), xp.where(finite, stored, 0.0)
-    if (missing := width - R.shape[1]) > 0:
-        R = xp.concat([R, backend.zeros(R.shape[0], missing, R.shape[2])], axis=1)
     A, c = R[:, :width, :width], R[:, :width, width:]
     size = xp.sum(xp.abs(A), axis=1, keepdims=True)
     noise = nonzero(backend, 1.5 * roundoff * (size + stored.mT) + 8 * epsilon * size)

@@ -43,6 +43,8 @@ def open_source(
 ) -> Source:
     """Arguments in memory or on Dask, as a source."""
     require_target(y)
-    if any(map(dask.is_collection, (X, y, weights, groups))):
+    if dask.is_collection(X):
         return Partitions(X, y, weights, groups, reading)
+    if any(map(dask.is_collection, (y, weights, groups))):
+        y, weights, groups = dask.in_memory(y, weights, groups)
     return replace(open_rows(X, y, weights, groups, reading=reading), progress=progress)

@@ -63,6 +63,8 @@ class Frame(Table):
                 frame.alias(columns[0].name if columns else name) if unnamed else frame
             ).to_frame()
         keys = {str(key): key for key in frame.columns}
+        if len(keys) < len(frame.columns):
+            raise InputError(f"{name} has two columns of one name. Rename one.")
         if columns is None:
             columns = [_column(name, frame.get_column(key)) for key in keys.values()]
         elif absent := [column.name for column in columns if column.name not in keys]:
@@ -118,8 +120,6 @@ class Frame(Table):
         return values[:, 0] if self.flat else values
 
     def _read_columns(self, rows: Index) -> Array:
-        import narwhals as nw
-
         values = xp.empty((self.width, len(rows)), dtype=self.dtype or "float64")
         start, key = 0, as_key(rows)
         for column, series, view in zip(self._columns, self._series, self._views, strict=True):
@@ -129,7 +129,7 @@ class Frame(Table):
             elif view is not None:
                 values[start] = view[key]
             else:
-                values[start] = _select(series, rows).cast(nw.Float64).to_numpy()
+                values[start] = _numbers(_select(series, rows))
             start = stop
         return values.T
 
@@ -148,12 +148,20 @@ class Frame(Table):
             raise InputError(
                 f"{self._name}'s column {column.name!r} has the unseen level {listing(unseen)}; "
                 f"the fit knows {listing(list(known))}. Drop or recode those rows, or declare "
-                "every level in the column's dtype before fitting."
+                "every level in the dtype of a stream's or partial_fit's first batch."
             )
         codes = xp.zeros(len(series), dtype=int)
         codes[present] = [lookup[value] for value in values]
         dummies = codes == xp.arange(column.first_coded, len(levels))[:, None]
         return xp.where(present, dummies, xp.nan)
+
+
+def _numbers(series: Any) -> Array:
+    """Any numeric column as floats, with NaN for null."""
+    present = ~series.is_null().to_numpy().astype(bool)
+    values = xp.full(len(series), xp.nan)
+    values[present] = (series if present.all() else series.drop_nulls()).to_numpy()
+    return values
 
 
 def _view(column: Any) -> Array | None:
@@ -208,6 +216,8 @@ def _numeric_kind(name: str, series: Any) -> str | None:
     kind = dtype.base_type().__name__
     if dtype.is_numeric() or kind == "Boolean":
         return _FLOATS.get(kind)
+    if len(series) and series.null_count() == len(series):
+        return None
     if dtype.is_temporal():
         raise InputTypeError(
             f"{label} holds dates or times. Convert them to a number, such as days since a start."

@@ -131,6 +131,10 @@ class Tally:
             self.log_weight + other.log_weight,
         )
 
+    @property
+    def weighted(self) -> bool:
+        return self.log_weight != 0 or self.n_obs != self.n_rows - self.n_dropped
+
     def require_observations(self) -> None:
         if self.n_rows == 0:
             raise InputError("X is empty: it has no rows.")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from xpreg.data.groups import Groups, open_groups
 from xpreg.data.memory import Reading, open_rows, require_target
+from xpreg.data.schema import feature_names, listing
 from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
 from xpreg.data.tables import Index
 from xpreg.errors import InputError, InputTypeError
@@ -148,7 +149,15 @@ class Stream(Source):
             span = slice(first_row, first_row + (_length(X) or 0))
             groups = Groups(self._groups.labels[span], self._groups.missing[span])
         numbering = batch.numbering if isinstance(batch, Batch) else None
-        return open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
+        rows = open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
+        if rows.X.columns and not rows.schema.columns:
+            raise InputError("X has column names, and the first batch had none to match them to.")
+        own, first = feature_names(rows.y.columns if rows.y else None), rows.schema.target_names
+        if own and first and own != first:
+            raise InputError(
+                f"y is {listing(own)}, and in the first batch it was {listing(first)}."
+            )
+        return rows
 
     def _check_length(self, n_rows: int) -> None:
         if self._groups is not None and len(self._groups.labels) != n_rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from xpreg import backends
@@ -59,6 +60,9 @@ def log_likelihood(
     at = _Evaluation(coef, intercept, X, y, sample_weight, Problem(), noise_variance)
     with at.backend.scope():
         xp, variance = at.algebra.xp, at.parameter(noise_variance)
+        shaped = tuple(variance.shape) in ((), (at.source.schema.n_targets,))
+        if not shaped or not (at.backend.traced or xp.all(variance > 0)):
+            raise InputError("noise_variance must be positive: one number, or one for each target.")
         n_obs, log_weight = at.source.reduce(_observation_kernel)
         each = 0.5 * (log_weight - n_obs * xp.log(2 * math.pi * variance)) - at.costs() / variance
         return at.result(xp.sum(each))
@@ -76,7 +80,11 @@ class _Evaluation:
     ) -> None:
         home = backends.common(X, y, weights, coef, intercept, *more)
         reading = Reading(None if home is HOST else home, differentiable=True)
-        self.source = source = open_source(X, y, weights, reading=reading)
+        source = open_source(X, y, weights, reading=reading)
+        if getattr(coef, "shape", ())[-1:] == (source.schema.n_features + 1,):
+            # A fit without an intercept has a coefficient for the reference level too.
+            source = open_source(X, y, weights, reading=replace(reading, reference_level=False))
+        self.source = source
         self.backend, self.algebra, self.problem = source.backend, source.algebra, problem
         if not self.backend.traced:
             source.count().require_observations()
@@ -88,6 +96,8 @@ class _Evaluation:
             self._models = self._split(self.parameter(coef), self.parameter(intercept))
 
     def parameter(self, value: Any) -> Array:
+        if value is None:
+            raise InputError("A parameter is None. For no intercept, pass 0.")
         value = HOST.xp.asarray(value, dtype=float) if backends.of(value) is None else value
         return self.algebra.cast(backends.move(value, self.algebra))
 

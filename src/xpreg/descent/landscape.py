@@ -11,6 +11,7 @@ from xpreg.descent.geometry import Geometry
 from xpreg.descent.objective import Model, penalty_gradient, sums_kernel
 from xpreg.descent.scale import robust_scale
 from xpreg.linalg import norm
+from xpreg.problem import require_moderate
 
 #: Columns this many standard deviations from zero are shifted before they meet a coefficient.
 _FAR = 1e3
@@ -52,6 +53,7 @@ class Landscape:
         self.shift = typical if far else None
         self.level = float(survey.shift[width + target]) if shifted and self.loss.convex else 0.0
         self.target_size = float(geometry.sizes[width + target])
+        require_moderate("y", self.target_size)
         self.coordinates = geometry.coordinates(self.shift)
         self._feature_sizes = xp.hypot(spread, self.coordinates.centre)
 
@@ -69,6 +71,17 @@ class Landscape:
         coef = model.point[1:]
         shifted = 0.0 if self.shift is None else self.backend.xp.vecdot(self.shift, coef)
         return coef, (self.level - shifted) + model.point[0]
+
+    def least_squares(self) -> Model:
+        """The least-squares plane or, where there is no factor, the target's mean."""
+        system, survey = self.geometry.system, self.geometry.survey
+        if system is not None:
+            return self.model(
+                system.coef[:, self.target], system.intercept(system.coef)[self.target]
+            )
+        width = self.source.schema.n_features
+        mean = (survey.shift + survey.offset)[width + self.target]
+        return self.model(self.backend.zeros(width), self.coordinates.free * mean)
 
     def moved(self, model: Model, step: Array) -> Model:
         return model._replace(point=model.point + self.coordinates.expand(self.backend, step))
@@ -89,8 +102,14 @@ class Landscape:
             gradient=self.coordinates.contract(backend, raw_gradient),
             slope=math.sqrt(float(sums.slopes) / weight),
             residual=math.sqrt(float(sums.residuals) / weight),
-            gap=float(sums.cost - sums.dual) / weight,
+            gap=float(sums.gap) / weight,
         )
+
+    def penalty_pull(self, model: Model) -> float:
+        """The size of the penalty's gradient, in the units of the loss's derivative."""
+        pull = penalty_gradient(self.backend, model.point, self.problem.alpha)
+        pull = self.coordinates.contract(self.backend, pull / self.geometry.survey.weight)
+        return norm(self.backend, pull)
 
     def rounding(self, model: Model) -> float:
         """How far rounding moves a prediction."""

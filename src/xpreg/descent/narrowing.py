@@ -8,8 +8,13 @@ from xpreg.descent.landscape import Findings, Landscape
 from xpreg.descent.objective import Model
 from xpreg.descent.scale import HUBER_THRESHOLD
 
-_SHRINK = 8.0
+#: The least and the most that a stage narrows by.
+_SHRINK, _LEAP = 8.0, 1e3
 _MOST_THRESHOLDS = 60
+#: Residuals this small beside the target may only be ties, and a start that narrow would stall.
+_COLLAPSED = 1e-3
+#: Ties shrink the scale without end. This share of the first scale is narrow enough.
+_FINEST = 1e-12
 
 
 class Narrowing:
@@ -24,17 +29,20 @@ class Narrowing:
         self._goal = landscape.loss.own_width
         self._change, self._stages = 1.0, 0
         self.width: float | None = None
-        self.final = True
+        self.final, self._careful = True, False
         if landscape.loss.bends:
             self._scale = landscape.scale(start, landscape.target_size, 0.5)
+            self._least = _FINEST * self._scale
+            if self._scale < _COLLAPSED * landscape.target_size:
+                self._scale = landscape.target_size
             wide = HUBER_THRESHOLD * self._scale
-            self.width = max(wide, self._goal or 0.0)
+            self.width = self._widest = max(wide, self._goal or 0.0)
             self.final = self.width == self._goal
 
     @property
     def slack(self) -> float:
         """A stage is over when the next step would move predictions by less than this."""
-        return 0.2 * (self.width or 0.0) * self._change
+        return (1e-3 if self._careful else 0.2) * (self.width or 0.0) * self._change
 
     @property
     def tolerance(self) -> float:
@@ -44,10 +52,12 @@ class Narrowing:
     def advance(self, here: Findings) -> None:
         assert self.width is not None
         landscape, self._stages = self._landscape, self._stages + 1
-        floor = 1024 * landscape.rounding(here.model)
+        floor = max(1024 * landscape.rounding(here.model), self._least)
         if self._goal is None:
             self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
-            width = HUBER_THRESHOLD * self._scale
+            # No row pulls harder than the threshold, so one too small would yield to the penalty.
+            least = max(self.width / _LEAP, floor / 2, 2 * landscape.penalty_pull(here.model))
+            width = max(HUBER_THRESHOLD * self._scale, least)
             self._change, self.width = min(1.0, abs(math.log(width / self.width))), width
             settled = self._change <= 100 * self._tolerance + floor / width
             self.final = settled or self._stages >= _MOST_THRESHOLDS
@@ -59,5 +69,14 @@ class Narrowing:
         if self._goal == 0 and (here.gap <= 10 * self._tolerance * typical or self.width <= floor):
             self.final = True
             return
-        self.width = max(min(self.width / _SHRINK, self._scale), self._goal or floor / 2)
+        leap = _SHRINK if self._careful else min(max(self.width / self._scale, _SHRINK), _LEAP)
+        self.width = max(self.width / leap, self._goal or floor / 2)
         self.final = self.width == self._goal
+
+    def retreat(self) -> bool:
+        """Start again, once and in smaller stages, where narrowing outran some light rows."""
+        if self._careful or self.width is None or self.width >= self._widest:
+            return False
+        self._goal = self.width if self._goal is None else self._goal
+        self.width, self.final, self._careful, self._change = self._widest, False, True, 1.0
+        return True

@@ -27,10 +27,11 @@ class Sums(NamedTuple):
     #: The loss as descent sees it, at the model's width, and as the user asked for it.
     relaxed: Array
     cost: Array
-    #: Of derivative², residual² and derivative × residual.
+    #: Of derivative², and of residual².
     slopes: Array
     residuals: Array
-    dual: Array
+    #: Of the residual times what the width takes off the derivative.
+    gap: Array
 
 
 def predict(backend: Backend, block: Block, model: Model) -> tuple[Array, Array, Array]:
@@ -76,12 +77,16 @@ def sums_kernel(backend: Backend, block: Block, model: Model, *, loss: Loss, rel
     slopes = loss.derivative(prediction, target, model.width)
     pulls = weighted(backend, block, slopes)
     value = xp.sum(weighted(backend, block, loss.value(prediction, target, model.width)))
-    cost = xp.sum(weighted(backend, block, loss.value(prediction, target))) if relaxed else value
+    cost, gap = value, xp.zeros_like(value)
+    if relaxed:
+        cost = xp.sum(weighted(backend, block, loss.value(prediction, target)))
+        shortfall = loss.derivative(prediction, target) - slopes
+        gap = xp.vecdot(weighted(backend, block, shortfall), residual)
     return Sums(
         pull_back(backend, X, pulls),
         value,
         cost,
         xp.vecdot(pulls, slopes if block.weights is None else xp.where(pulls == 0, 0.0, slopes)),
         xp.vecdot(weighted(backend, block, residual), residual),
-        xp.vecdot(pulls, residual),
+        gap,
     )

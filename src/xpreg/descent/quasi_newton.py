@@ -16,10 +16,12 @@ from xpreg.losses import Loss
 _MEMORY = 20
 #: Rows with less than this share of the mean curvature enter the Hessian only through their sum.
 _FLAT = 1e-2
+#: Up to this many operations, no row is left out.
+_CHEAP_HESSIAN = 1e8
 _DAMPING = 1e-10
 #: A Hessian of this many columns costs about one gradient pass.
 _COLUMNS_PER_PASS = 12
-_MOST_TRIALS = 40
+_MOST_TRIALS = 60
 
 
 class Curvature:
@@ -78,8 +80,15 @@ class Curvature:
         survey, coordinates, model = landscape.geometry.survey, landscape.coordinates, here.model
         reach = min(here.residual, landscape.rounding(model) * 1e15)
         nudge = 0.1 * model.width if model.width else 1e-4 * reach + 1e3 * landscape.rounding(model)
+        costly = survey.tally.n_obs * coordinates.matrix.shape[1] ** 2 > _CHEAP_HESSIAN
         hessian, total, flat, curved = landscape.source.reduce(
-            _hessian_kernel, model, coordinates, nudge, loss=landscape.loss, least_rows=256
+            _hessian_kernel,
+            model,
+            coordinates,
+            nudge,
+            _FLAT * costly,
+            loss=landscape.loss,
+            least_rows=256,
         )
         if alpha := landscape.problem.alpha:
             matrix = xp.concat([0 * coordinates.centre[:, None], coordinates.matrix], axis=1)
@@ -97,6 +106,7 @@ def _hessian_kernel(
     model: Model,
     coordinates: Coordinates,
     nudge: float,
+    least_share: float,
     *,
     loss: Loss,
 ) -> tuple[Array, Array, Array, Array]:
@@ -104,9 +114,10 @@ def _hessian_kernel(
     xp = backend.xp
     X, prediction, target = predict(backend, block, model)
     above, below = (loss.derivative(prediction + by, target, model.width) for by in (nudge, -nudge))
-    curvature = weighted(backend, block, xp.abs(above - below) / (2 * nudge))
+    bend = xp.abs(above - below) / (2 * nudge)
+    curvature = weighted(backend, block, bend)
     total = xp.sum(curvature)
-    keep = curvature * curvature.shape[0] > _FLAT * total
+    keep = bend * xp.sum(weighted(backend, block, xp.ones_like(bend))) > least_share * total
     flat = xp.sum(xp.where(keep, 0.0, curvature))
     X, curvature = backend.rows_that_matter(keep, X, xp.where(keep, curvature, 0.0))
     roots = xp.sqrt(curvature)[:, None]
@@ -129,7 +140,7 @@ def line_search(
     least = landscape.rounding(here.model) / norm(landscape.backend, direction) / 16
     low, low_slope, high, high_slope = 0.0, start, math.inf, math.nan
     best, size = None, 1.0
-    for _ in range(_MOST_TRIALS):
+    for trial in range(_MOST_TRIALS):
         there = landscape.read(landscape.moved(here.model, size * direction))
         slope = float(vecdot(there.gradient, direction)) if there.finite else math.nan
         lower = there.relaxed <= here.relaxed + 1e-13 * abs(here.relaxed)
@@ -142,7 +153,11 @@ def line_search(
             high, high_slope = size, slope
         if high - low <= max(least, 1e-6 * low):
             break
-        size = _next_size(start, low, low_slope, high, high_slope)
+        # Near a kink a line through two slopes would creep, so bisection takes turns with it.
+        if trial % 2 and high < math.inf:
+            size = math.sqrt(low * high) if low else high / 16
+        else:
+            size = _next_size(start, low, low_slope, high, high_slope)
     # With no far end the cost has no minimum. Where it did not fall, the slopes are not its own.
     fell = best is not None and (landscape.loss.convex or best[1].relaxed < here.relaxed)
     return best if fell and high < math.inf else None

@@ -8,8 +8,8 @@ from xpreg.descent.objective import Model, predict, weighted
 
 #: Huber's threshold in standard deviations, for 95% efficiency under Gaussian noise.
 HUBER_THRESHOLD = 1.345
-#: The s at which the mean of r²/(r² + s²) is ½, for standard normal r.
-_GAUSSIAN_SCALE = 0.6120031809624807
+#: The s at which the mean of r⁸/(r⁸ + s⁸) is ½, for standard normal r.
+_GAUSSIAN_SCALE = 0.665866625704
 _MOST_STEPS = 60
 _LEAST = 1e-30
 
@@ -17,7 +17,7 @@ _LEAST = 1e-30
 def robust_scale(
     source: Source, model: Model, guess: Array, floor: Array, tolerance: float
 ) -> Array:
-    """The M-estimate with 50% breakdown, in units of a Gaussian's standard deviation.
+    """A smooth median of the residuals that are not zero, as a Gaussian's standard deviation.
 
     Newton's method on log s. Traced arrays take every step, having no value to stop on.
     """
@@ -40,6 +40,8 @@ def robust_scale(
 def _balance_kernel(backend: Backend, block: Block, model: Model, s: Array) -> tuple[Array, Array]:
     xp = backend.xp
     _, prediction, target = predict(backend, block, model)
-    inside = 1 / (1 + ((prediction - target) / s) ** 2)
-    excess, slope = 0.5 - inside, 2 * inside * (1 - inside)
+    square = xp.clip(((prediction - target) / s) ** 2, None, 1e6)
+    inside = 1 / (1 + (square**2) ** 2)
+    # Where most targets tie, descent starts with most residuals at zero, and that is no scale.
+    excess, slope = xp.where(prediction == target, 0.0, 0.5 - inside), 8 * inside * (1 - inside)
     return xp.sum(weighted(backend, block, excess)), xp.sum(weighted(backend, block, slope))

@@ -51,6 +51,8 @@ class _Search:
         self._landscape = landscape
         self._narrowing = Narrowing(landscape, start, solver.tol)
         self._here = landscape.read(start._replace(width=self._narrowing.width))
+        if not landscape.loss.convex and solver.warm_start is None:
+            self._try_least_squares()
         if not self._here.finite:
             raise InputError(
                 "The loss or its derivative is not finite where descent starts. Check its "
@@ -61,6 +63,13 @@ class _Search:
         self._sweeps = Sweeps(landscape, solver.batch_size, solver.seed)
         self._epochs = self._stalls = 0
 
+    def _try_least_squares(self) -> None:
+        """A bounded loss may be flat at zero, with nothing there to show the way."""
+        landscape, here = self._landscape, self._here
+        there = landscape.read(landscape.least_squares())
+        if there.finite and not (here.finite and here.cost <= there.cost):
+            self._here = there
+
     def epoch(self) -> Iterate:
         if self._converged():
             return Iterate(self._here, converged=True)
@@ -70,6 +79,11 @@ class _Search:
             self._step_from_all_rows()
         stuck = self._stalls >= 2 and self._narrowing.final
         converged = self._converged() or (stuck and self._at_rounding_level())
+        if stuck and not converged and self._narrowing.retreat():
+            self._here = self._landscape.read(
+                self._here.model._replace(width=self._narrowing.width)
+            )
+            self._curvature, self._stalls, stuck = Curvature(self._landscape, self._here), 0, False
         return Iterate(self._here, converged, stuck and not converged)
 
     def _converged(self) -> bool:
@@ -87,7 +101,9 @@ class _Search:
 
     def _at_rounding_level(self) -> bool:
         here, landscape = self._here, self._landscape
-        allowed = max(_ROUNDED_GRADIENT, 100 * landscape.geometry.noise) * here.slope
+        # Within a narrow bend, the rounding of a prediction moves the slope a long way.
+        blur = landscape.rounding(here.model) / (here.model.width or math.inf)
+        allowed = max(_ROUNDED_GRADIENT, 100 * landscape.geometry.noise, 4 * blur) * here.slope
         vanished = here.slope <= 1e-6 * self._first_slope
         vanished = vanished or here.residual <= 1e4 * landscape.rounding(here.model)
         return vanished or norm(landscape.backend, here.gradient) <= allowed

@@ -176,7 +176,8 @@ class Estimate:
                 return values
             if not backend.xp.all(backend.xp.isfinite(values)):
                 rows.check_values(allow_missing=self._missing == "drop")
-            return _narrowed(backend, values, rows.schema.dtype)
+            own = self._schema.dtype if backend.integer_result == "float64" else "float16"
+            return _narrowed(backend, values, wider(own, rows.schema.dtype))
 
     def _export(self, values: Array, least: str | None = None) -> Array:
         """A host array on the fit's backend, in the input's dtype."""

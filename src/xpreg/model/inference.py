@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, dask
-from xpreg.data import Block, Rows, listing
+from xpreg.data import Block, Rows
 from xpreg.errors import InferenceError, InputError
 from xpreg.linalg import column_norms
 from xpreg.model.estimate import Estimate, predict_kernel
+from xpreg.model.restrictions import restriction_matrix
 from xpreg.model.uncertainty import Uncertainty, variance_kernel
 from xpreg.problem import Problem
 
@@ -139,10 +140,10 @@ class Inference(Estimate):
     def wald_test(self, restrictions: Any, values: Any = 0.0) -> WaldTest:
         """That `restrictions` · parameters = `values`.
 
-        `restrictions` is feature names, or a matrix with a column for each of `coef`, or with
-        one more in front for the intercept.
+        `restrictions` is feature names; a frame with columns named for features or "intercept";
+        or a matrix with a column for each of `coef`, or with one more in front for the intercept.
         """
-        spread, matrix = self._uncertainty, self._restriction_matrix(restrictions)
+        spread, matrix = self._uncertainty, restriction_matrix(restrictions, self._terms)
         values = xp.asarray(backends.move(values, HOST), dtype=float)
         if values.shape not in ((), (len(matrix),)):
             raise InputError(f"values must be one number, or {len(matrix)}; got {values.shape}.")
@@ -186,7 +187,7 @@ class Inference(Estimate):
         """The hat matrix's diagonal, for rows of the training data."""
         if dask.is_collection(X) and sample_weight is None:
             return self._lazily(self.leverage, X)
-        rows = self._open(X, weights=sample_weight)
+        rows = self._training_rows(X, None, sample_weight)
         with rows.backend.scope():
             return self._per_row(rows, (self._variance(rows) * _weights(rows))[:, 0])
 
@@ -197,7 +198,7 @@ class Inference(Estimate):
 
         With `external`, each row's noise variance is estimated without that row.
         """
-        rows = self._open(X, y, sample_weight)
+        rows = self._training_rows(X, y, sample_weight)
         backend, df = rows.backend, self.df_resid
         with backend.scope():
             xp, weights = backend.xp, _weights(rows)
@@ -270,27 +271,10 @@ class Inference(Estimate):
     def _terms(self) -> Sequence[str]:
         return self.feature_names or [f"x{j}" for j in range(self._schema.n_features)]
 
-    def _restriction_matrix(self, restrictions: Any) -> Array:
-        terms = self._terms
-        given = xp.asarray(backends.move(restrictions, HOST))
-        if given.dtype.kind == "U":
-            names = given.reshape(-1).tolist()
-            if unknown := [name for name in names if name not in terms]:
-                raise InputError(f"No feature is called {listing(unknown)}: see {listing(terms)}.")
-            given = xp.asarray([[term == name for term in terms] for name in names])
-        matrix = xp.atleast_2d(given).astype(float)
-        if (
-            matrix.ndim != 2
-            or matrix.shape[1] - len(terms) not in (0, 1)
-            or not xp.isfinite(matrix).all()
-        ):
-            raise InputError(
-                f"restrictions must be finite, with {len(terms)} columns or one more in front for "
-                f"the intercept; got shape {given.shape}."
-            )
-        return xp.concat(
-            [HOST.zeros(len(matrix), len(terms) + 1 - matrix.shape[1]), matrix], axis=1
-        )
+    def _training_rows(self, X: Any, y: Any, weights: Any) -> Rows:
+        if weights is None and self._solution.tally.weighted:
+            raise InputError("This fit is weighted. Pass these rows' weights as sample_weight.")
+        return self._open(X, y, weights)
 
     def _variance(self, rows: Rows, roots: Array = None) -> Array:
         spread = self._uncertainty

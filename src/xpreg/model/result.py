@@ -9,6 +9,7 @@ from xpreg import backends
 from xpreg.backends import HOST, Backend
 from xpreg.closed_form import RidgePath
 from xpreg.data import listing
+from xpreg.data.paths import PathLike
 from xpreg.errors import RankWarning, warn
 from xpreg.model import storage
 from xpreg.model.inference import Inference
@@ -62,7 +63,7 @@ class Fit(Inference):
         """A compact table: a string in a terminal, and HTML in a notebook."""
         return Report.of(self._heading(level), self.table(level), self._notes())
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write one `.npz` file, atomically, for `xpreg.load`."""
         storage.save_fit(path, self._solution, self._missing, self._robust, self.path)
 

@@ -13,7 +13,8 @@ from xpreg.closed_form import System, moments
 from xpreg.data import Block, Rows, Source
 from xpreg.data.tables import Index
 from xpreg.errors import InferenceError, InputError
-from xpreg.linalg import nonzero
+from xpreg.linalg import column_norms, nonzero
+from xpreg.problem import require_moderate
 
 COV_TYPES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster")
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
@@ -48,6 +49,8 @@ def unit_root(system: System) -> Array:
 def measure(source: Source, system: System, coef: Array, kind: str) -> RobustCovariance:
     """The covariance of least-squares `coef`, with statsmodels' small-sample corrections."""
     xp, root, n_obs = HOST.xp, unit_root(system), system.summary.tally.n_obs
+    for size in backends.move(column_norms(system.backend, system.summary.factor.R[1:, 1:]), HOST):
+        require_moderate("X or y", float(size), power=4)
     plane = _Plane(moments.Origin(system.centre), coef)
     n_free, n_groups = n_obs - system.rank - system.problem.fit_intercept, None
     if n_free == 0:

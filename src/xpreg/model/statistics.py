@@ -9,6 +9,7 @@ from xpreg import backends
 from xpreg.backends import HOST, Backend
 from xpreg.closed_form import CrossValidation, Summary, System, cross_validate, summarise
 from xpreg.data import Reading, Schema, Source, Stream, open_source
+from xpreg.data.paths import PathLike
 from xpreg.errors import InputError
 from xpreg.model import storage
 from xpreg.model.result import Fit, build_fit
@@ -122,12 +123,12 @@ class SufficientStats:
             solution = System(summary, Problem(fit_intercept, alpha)).solution()
         return build_fit(solution, self._backend, self._missing, path=path)
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write one `.npz` file, atomically, for `xpreg.load`."""
         storage.save_summary(path, self._summary, self._missing)
 
 
-def load(path: storage.PathLike, *, backend: str | None = None) -> Any:
+def load(path: PathLike, *, backend: str | None = None) -> Any:
     """The `Fit` or `SufficientStats` saved at `path`, on `backend` or else on NumPy."""
     home = backends.chosen(backend, HOST)
     stored = storage.read(path, home)

@@ -12,18 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 from xpreg import backends, losses
 from xpreg.backends import HOST, Array, Backend, host
 from xpreg.closed_form import RidgePath, Summary
 from xpreg.data import Column, Schema, Tally
+from xpreg.data.paths import PathLike
 from xpreg.errors import FileError, InputError
 from xpreg.factor import Factor
 from xpreg.model.robust import RobustCovariance
 from xpreg.problem import Problem, Solution
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 VERSION = 1
 _LOSSES: dict[str, Any] = {
@@ -42,7 +41,7 @@ class StoredFit(NamedTuple):
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    target = Path(os.path.realpath(os.path.expanduser(path)))
     draft = target.with_name(f".xpreg-{uuid.uuid4().hex}.tmp")
     try:
         try:
@@ -108,7 +107,7 @@ def _write(
 
 def read(path: PathLike, backend: Backend) -> tuple[Summary, str] | StoredFit:
     try:
-        with open(Path(path).expanduser(), "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             arrays = host.read_arrays(file)
         version = int(arrays["xpreg_version"])
         if version <= VERSION:

@@ -15,6 +15,9 @@ from xpreg.model.robust import RobustCovariance, unit_root
 
 xp = HOST.xp
 
+#: A robust error this far below the classical one is only rounding: the sandwich has no filling.
+_DEGENERATE = 1e-9
+
 
 class Dependencies(NamedTuple):
     """In the data, column `others[i]` is `weights[i]` times the columns `pivots`, once centred."""
@@ -66,7 +69,11 @@ class Uncertainty:
         roots = xp.stack([self.root(target) for target in range(len(self.sigma))])
         roots[:, 0, :] -= self.centre @ roots[:, 1:, :]
         known = xp.concat([self.estimable(xp.eye(1, len(self.unit))), self.identified])
-        return xp.where(known[:, None], roots, xp.nan)
+        if self.robust is not None:
+            classical = xp.concat([[self.unit[0] - self.centre @ self.unit[1:]], self.unit[1:]])
+            least = _DEGENERATE * self.sigma[:, None] * xp.max(abs(classical), axis=1)
+            known = known & ~(xp.max(abs(roots), axis=2) < least)
+        return xp.where(known[..., None], roots, xp.nan)
 
     def stderr(self) -> Array:
         return xp.stack([column_norms(HOST, root.T) for root in self.parameter_roots()])
@@ -94,7 +101,9 @@ class Uncertainty:
         # These combinations of the functions are uncorrelated under classical errors.
         combine = (left[:, kept] / values[kept] / sizes).T
         statistics = [
-            _quadratic_form(combine @ centred @ self.root(target), combine @ miss)
+            _quadratic_form(
+                combine @ centred @ self.root(target), combine @ miss, self.sigma[target]
+            )
             for target, miss in enumerate(misses.T)
         ]
         return xp.asarray(statistics), int(kept.sum())
@@ -105,14 +114,14 @@ class Uncertainty:
         return special.fdtrc(df, self.df_test, statistic)
 
 
-def _quadratic_form(root: Array, miss: Array) -> float:
+def _quadratic_form(root: Array, miss: Array, sigma: float) -> float:
     """missᵀ (root rootᵀ)⁻¹ miss over its length, or NaN where the covariance is singular."""
     if not len(miss) or not xp.all(xp.isfinite(root)):
         return math.nan
     left, values, _ = xp.linalg.svd(root, full_matrices=False)
-    if values[0] == 0:
+    if sigma == 0:
         return math.inf if xp.any(miss) else math.nan
-    if len(values) < len(miss) or values[-1] < 1e-10 * values[0]:
+    if len(values) < len(miss) or values[-1] < _DEGENERATE * max(values[0], sigma):
         return math.nan
     return float(xp.mean((miss @ left / values) ** 2))
 
@@ -122,7 +131,7 @@ def _estimable(backend: Backend, rows: Array, level: Any, centre: Array, of: Dep
     xp, centred = backend.xp, rows - level * centre
     rounding = xp.abs(rows) + xp.abs(level * centre)
     slack = (
-        of.roundoff**0.5 * (xp.abs(centred) + xp.abs(level * of.spread))
+        of.roundoff**0.75 * (xp.abs(centred) + xp.abs(level * of.spread))
         + 8 * of.roundoff * rounding
     )
     defect = (
