@@ -106,10 +106,10 @@ class Landscape:
         )
 
     def penalty_pull(self, model: Model) -> float:
-        """The size of the penalty's gradient, in the units of the loss's derivative."""
+        """The loss's derivative at which a single row could hold out against the penalty."""
         pull = penalty_gradient(self.backend, model.point, self.problem.alpha)
         pull = self.coordinates.contract(self.backend, pull / self.geometry.survey.weight)
-        return norm(self.backend, pull)
+        return norm(self.backend, pull) * math.sqrt(self.geometry.survey.tally.n_obs)
 
     def rounding(self, model: Model) -> float:
         """How far rounding moves a prediction."""

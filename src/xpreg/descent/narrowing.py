@@ -32,7 +32,7 @@ class Narrowing:
         self.final, self._careful = True, False
         if landscape.loss.bends:
             self._scale = landscape.scale(start, landscape.target_size, 0.5)
-            self._least = _FINEST * self._scale
+            self._first = self._scale
             if self._scale < _COLLAPSED * landscape.target_size:
                 self._scale = landscape.target_size
             wide = HUBER_THRESHOLD * self._scale
@@ -52,12 +52,12 @@ class Narrowing:
     def advance(self, here: Findings) -> None:
         assert self.width is not None
         landscape, self._stages = self._landscape, self._stages + 1
-        floor = max(1024 * landscape.rounding(here.model), self._least)
+        floor = max(1024 * landscape.rounding(here.model), _FINEST * self._first)
         if self._goal is None:
             self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
             # No row pulls harder than the threshold, so one too small would yield to the penalty.
-            least = max(self.width / _LEAP, floor / 2, 2 * landscape.penalty_pull(here.model))
-            width = max(HUBER_THRESHOLD * self._scale, least)
+            firm = min(2 * landscape.penalty_pull(here.model), _COLLAPSED * self._first)
+            width = max(HUBER_THRESHOLD * self._scale, self.width / _LEAP, floor / 2, firm)
             self._change, self.width = min(1.0, abs(math.log(width / self.width))), width
             settled = self._change <= 100 * self._tolerance + floor / width
             self.final = settled or self._stages >= _MOST_THRESHOLDS
