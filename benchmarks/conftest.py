@@ -27,17 +27,22 @@ def shrink(quick):
 
 @pytest.fixture
 def measure(benchmark, quick):
-    """Time `function`, which must wait for its device, and record its memory and `describe`."""
+    """Time `function`, which must wait for its device, and record its memory and `describe`.
 
-    def measure(group, name, function, describe=None, backend="numpy", rounds=None):
+    With `once`, a single run gives both the time and the memory.
+    """
+
+    def measure(group, name, function, describe=None, backend="numpy", rounds=None, once=False):
         time.sleep(0 if quick else _SETTLE_SECONDS)
-        watched = partial(memory.watch, function, backend)
-        _, first, peak = watched()
-        if first < 2 or backend == "jax":  # The first run also imports and compiles.
-            _, _, peak = watched()
-        rounds = 1 if quick else rounds or max(1, min(21, int(_SECONDS_FOR_ROUNDS / first)))
-        benchmark.group = group
-        result = benchmark.pedantic(function, rounds=rounds)
+        benchmark.group, watched = group, partial(memory.watch, function, backend)
+        if once:
+            result, first, peak = benchmark.pedantic(watched)
+            benchmark.extra_info["seconds"] = first
+        else:
+            first = watched()[1]  # This run also imports and compiles.
+            peak = watched()[2]
+            rounds = 1 if quick else rounds or max(3, min(21, int(_SECONDS_FOR_ROUNDS / first)))
+            result = benchmark.pedantic(function, rounds=rounds)
         facts = describe(result) if describe else {}
         benchmark.extra_info.update(contender=name, first_seconds=first, megabytes=peak / 1e6)
         benchmark.extra_info.update(facts)

@@ -42,6 +42,8 @@ THROUGH_ORIGIN = {
     "numpy.linalg.lstsq": lambda X, y: np.linalg.lstsq(X, y)[0],
     "jax.numpy.linalg.lstsq": _jax_lstsq,
 }
+#: The rest take seconds, and run once.
+QUICK = ("xpreg", BARE, "scikit-learn-intelex", "scikit-learn Ridge")
 CONTENDERS = {
     "xpreg": lambda X, y: xpreg.fit(X, y).coef,
     **THROUGH_ORIGIN,

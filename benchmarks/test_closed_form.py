@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xpreg
-from benchmarks.peers import BARE, CONTENDERS, THROUGH_ORIGIN
+from benchmarks.peers import BARE, CONTENDERS, QUICK, THROUGH_ORIGIN
 from benchmarks.problems import problem
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -44,9 +44,10 @@ def test_numpy(measure, benchmark, shrink, matrix_rate, shape, form, name):
         return
     # The bare equations have no answer to a singular design.
     scored = form != "dummy trap" or name != BARE
-    coef = measure(
-        group, name, lambda: CONTENDERS[name](X, y), rounds=201 if len(y) < 1e3 else None
-    )
+    solve, small = CONTENDERS[name], len(y) < 1000
+    solve(X[:500, -5:], y[:500])  # For its imports.
+    once = not (small or name in QUICK)
+    coef = measure(group, name, lambda: solve(X, y), rounds=201 if small else None, once=once)
     if scored:
         benchmark.extra_info["error"] = data.error(coef, name not in THROUGH_ORIGIN)
     if name == "xpreg":

@@ -26,7 +26,11 @@ def test_squared(measure, data, name):
 
     solve = ours if name == "xpreg" else scaled_sgd
     answer = measure(
-        "descent", name, lambda: solve(data.X, data.y), lambda at: {"error": data.excess(*at)}
+        "descent",
+        name,
+        lambda: solve(data.X, data.y),
+        lambda at: {"error": data.excess(*at)},
+        once=name != "xpreg",
     )
     assert name != "xpreg" or data.excess(*answer) < 1e-8
 
@@ -52,11 +56,13 @@ ROBUST = {
 @pytest.mark.parametrize("kind", ROBUST)
 def test_robust(measure, data, kind, ours):
     """The error is the cost over that of descent at a tighter tolerance, less 1."""
-    (loss, peer, solve), X, y = ROBUST[kind], data.X, data.y
+    rows = 50_000 if kind == "quantile" else None  # QuantReg takes ten minutes on them all.
+    (loss, peer, solve), X, y = ROBUST[kind], data.X[:rows], data.y[:rows]
     best = xpreg.fit(X, y, loss=loss, solver=xpreg.GradientDescent(tol=1e-12))
     measure(
         kind,
         "xpreg" if ours else peer,
         lambda: plane(xpreg.fit(X, y, loss=loss)) if ours else solve(X, y),
         lambda at: {"error": abs(xpreg.cost(*at, X, y, loss=best.loss) / best.history[-1] - 1)},
+        once=not ours,
     )

@@ -27,7 +27,9 @@ EXTRAS = {
 @pytest.mark.parametrize("name", EXTRAS)
 def test_beyond_the_fit(measure, shrink, name):
     data = problem(*shrink(500_000, 100))
-    measure("beyond the fit", name, lambda: EXTRAS[name](data.X, data.y))
+    measure(
+        "beyond the fit", name, lambda: EXTRAS[name](data.X, data.y), once="statsmodels" in name
+    )
 
 
 @pytest.mark.parametrize("name", ["loop of numpy.linalg.lstsq", "NumPy", "JAX", "JAX under jit"])

@@ -12,7 +12,7 @@ from xpreg import backends
 
 #: Descent stops once its cost is this far above the least, relative to that.
 ACCURACY = 1e-6
-PLAIN_EPOCHS, PLAIN_BATCH = 15, 256
+PLAIN_EPOCHS, PLAIN_BATCH = 10, 256
 SHAPES = [
     *((10**power, d) for d in (10, 100, 1000) for power in range(3, 8) if 10**power >= 10 * d),
     *((32_000, d) for d in (10, 100, 1000, 2000, 4000, 8000)),
@@ -25,7 +25,7 @@ CASES = itertools.product(SHAPES, KINDS, ["float64", "float32"], backends.NAMES,
 
 def affordable(n, d, kind, backend):
     """Memory limits n × d. On a CPU, patience limits n × d² too."""
-    work = n * d * d * (1 if kind == KINDS[0] else 4) * (1 if backend == backends.HOST else 16)
+    work = n * d * d * (64 if backend != backends.HOST else 1 if kind == KINDS[0] else 16)
     values = n * d * (1 if backend == backends.HOST else 4)
     fits = 32 * n * d < min(psutil.virtual_memory().total, 4 * backend.free_memory())
     return fits and (not backend.on_host or (work < 2.1e12 and values < 3e8))
@@ -33,7 +33,8 @@ def affordable(n, d, kind, backend):
 
 def plain(data, callback):
     """A rate that starts at the stable limit, and falls as 1/t."""
-    sample = data.X[:PLAIN_BATCH].astype(float)
+    size = max(PLAIN_BATCH, len(data.y) // 1000)
+    sample = data.X[:size].astype(float)
     direction = sample[0]
     for _ in range(20):
         direction = sample.T @ (sample @ direction) / len(sample)
@@ -41,7 +42,7 @@ def plain(data, callback):
         direction /= curvature
     rate = 1 / max(curvature, 1)
     return xpreg.PlainGradientDescent(
-        lambda step: rate / (1 + rate * step), PLAIN_EPOCHS, PLAIN_BATCH, callback=callback
+        lambda step: rate / (1 + rate * step), PLAIN_EPOCHS, size, callback=callback
     )
 
 
@@ -83,4 +84,5 @@ def test_scaling(measure, quick, shape, kind, dtype, library, name):
         return facts | {"error": error, "transfer_seconds": transfer, "curve": list(curve)}
 
     group = f"study: {shape[0]:,} × {shape[1]:,}, {kind}, {dtype}, {library}"
-    measure(group, name, solve, describe, library, rounds=3 if data.X.size <= 1e7 else 1)
+    once = data.X.size > 5e6 and library == "numpy"
+    measure(group, name, solve, describe, library, 3 if data.X.size <= 1e6 else 1, once)
