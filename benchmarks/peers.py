@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xpreg
+from benchmarks.report import BARE
 
 need = pytest.importorskip
 
@@ -35,7 +36,6 @@ def _jax_lstsq(X, y):
         return np.asarray(jax.numpy.linalg.lstsq(X, y)[0])
 
 
-BARE = "bare normal equations"
 #: These fit no intercept.
 THROUGH_ORIGIN = {
     BARE: bare,

@@ -5,10 +5,8 @@ import itertools
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from benchmarks.report import BARE, SHAPES
+from benchmarks.report import ACCURACY, BARE, KINDS, SHAPES
 
-ACCURACY = 1e-6
-KINDS = ["well-conditioned", "ill-conditioned"]
 STYLE = {
     "closed form": ("#2a6fb0", "o"),
     "self-tuning descent": ("#d1541f", "s"),
@@ -37,6 +35,7 @@ def _panels(rows, title, hollow=False):
         ax.set(xscale="log", yscale="log")
         ax.set_title(f"{library}, {kind}", fontsize=10)
         ax.grid(color="0.92")
+        ax.xaxis.set_minor_formatter("")
         panels.append((ax, _where(rows, kind=kind, backend=library)))
     return figure, panels
 
@@ -82,10 +81,10 @@ def _winners(rows):
         for n, d in {(row["n"], row["d"]) for row in accurate}:
             best, *others = sorted(_where(accurate, n=n, d=d), key=lambda row: row["seconds"])
             colour, marker = STYLE[best["contender"]]
-            ax.scatter(n, d, 70, colour, marker=marker, zorder=3)
+            ax.scatter(n, d, 40, colour, marker=marker, zorder=3)
             if others:
                 lead = f"{others[0]['seconds'] / best['seconds']:.1f}"
-                ax.annotate(lead, (n, d), (0, 6), textcoords="offset points", ha="center", size=7)
+                ax.annotate(lead, (n, d), (5, 0), textcoords="offset points", va="center", size=6.5)
         ax.margins(0.1)
         ax.set(xlabel="rows, n", ylabel="columns, d")
         ax.label_outer()
@@ -102,13 +101,12 @@ def _peers(rows):
         for place, name in enumerate(names):
             ratio = own[name]["seconds"] / own[BARE]["seconds"]
             ax.scatter(ratio, place, 45, "#d1541f" if name == "xpreg" else "0.4", zorder=3)
-            label = f"{ratio:.2g}× ({own[name]['error']:.0e})".replace("e+02×", "00×")
-            label = f"{ratio:.0f}× ({own[name]['error']:.0e})" if ratio >= 10 else label
+            label = f"{ratio:.{2 if ratio < 10 else 0}f}× ({own[name]['error']:.0e})"
             ax.annotate(
                 label, (ratio, place), (7, 0), textcoords="offset points", va="center", size=8
             )
         ax.axvline(1, color="0.7", lw=1)
-        ax.set(xscale="log", xlim=(0.3, 1500), ylim=(len(names) - 0.4, -0.6), title=shape)
+        ax.set(xscale="log", xlim=(0.3, 6000), ylim=(len(names) - 0.4, -0.6), title=shape)
         ax.set_yticks(range(len(names)), names)
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(f"time over that of the {BARE} (relative error of the slopes)", size=10)

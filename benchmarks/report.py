@@ -6,6 +6,9 @@ from typing import NamedTuple
 BARE = "bare normal equations"
 SHAPES = ["4,000,000 × 10", "500,000 × 100", "50,000 × 1,000"]
 GPU_SHAPES = ["100,000,000 × 10", "10,000,000 × 100", "1,000,000 × 1,000"]
+#: Descent stops once its cost is this far above the least, relative to that.
+ACCURACY = 1e-6
+KINDS = ["well-conditioned", "ill-conditioned"]
 STUDY = "study: 32,000 × 4,000, well-conditioned, float64, numpy"
 
 

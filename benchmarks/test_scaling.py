@@ -8,17 +8,15 @@ import pytest
 
 import xpreg
 from benchmarks.problems import problem
+from benchmarks.report import ACCURACY, KINDS
 from xpreg import backends
 
-#: Descent stops once its cost is this far above the least, relative to that.
-ACCURACY = 1e-6
 PLAIN_EPOCHS, PLAIN_BATCH = 10, 256
 SHAPES = [
     *((10**power, d) for d in (10, 100, 1000) for power in range(3, 8) if 10**power >= 10 * d),
     *((32_000, d) for d in (10, 100, 1000, 2000, 4000, 8000)),
 ]
 QUICK_SHAPES = [(1000, 10), (10_000, 10), (32_000, 10), (32_000, 100)]
-KINDS = ["well-conditioned", "ill-conditioned"]
 SOLVERS = ["closed form", "self-tuning descent", "plain descent"]
 CASES = itertools.product(SHAPES, KINDS, ["float64", "float32"], backends.NAMES, SOLVERS)
 
