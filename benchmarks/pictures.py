@@ -4,6 +4,7 @@ import itertools
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
 from benchmarks.report import ACCURACY, BARE, KINDS, SHAPES
 
@@ -64,6 +65,8 @@ def _error_against_time(rows):
             seconds, errors = zip(*row["curve"] or [(row["seconds"], row["error"])], strict=True)
             errors = [max(error, 1e-14) for error in errors]
             ax.plot(seconds, errors, DASHES[row["dtype"]], color=colour, marker=marker, ms=3.5)
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
         ax.axhline(ACCURACY, color="0.6", lw=0.8)
         ax.set(xlabel="seconds", ylabel="excess cost (floor 1e-14)")
         ax.label_outer()

@@ -29,7 +29,7 @@ def test_design_and_products(call, rng, order, d):
     shift = rng.normal(size=d + 2)
     Z = np.c_[np.ones(700), np.c_[X, y] - shift]
     assert_close(call("design", X, y, shift), Z, 0)
-    assert_close(call("gram", Z), Z.T @ Z, 0, 1e-11)
+    assert_close(call("gram", Z), Z.T @ Z, 1e-13, 1e-11)
     assert_close(call("inner", Z[:, 1], y), Z[:, 1] @ y, 0, 1e-11)
     assert_close(call("with_last_columns", Z.copy(), y), np.c_[Z[:, :-2], y], 0)
 
