@@ -47,7 +47,7 @@ def run_on_gpu(folder, quick):
     failed, output = pytest(*selection, timeout=GPU_TEST_SECONDS, capture=True)
     file = folder / "gpu.json"
     status, results = run(["gpu"], file, quick, GPU_BENCHMARK_SECONDS)
-    summary = report.markdown(results) if results.get("benchmarks") else "No benchmark ran."
+    summary = report.markdown(results, quick) if results.get("benchmarks") else "No benchmark ran."
     devices = subprocess.check_output(
         [sys.executable, "-m", "xpreg", "backends"], cwd=ROOT / "src", text=True
     )
@@ -71,7 +71,8 @@ def main():
 
     status, results = run(SUITES[arguments.suite], folder / "results.json", arguments.quick)
     if results.get("benchmarks"):
-        (folder / "results.md").write_text(report.markdown(results), encoding="utf-8")
+        summary = report.markdown(results, arguments.quick)
+        (folder / "results.md").write_text(summary, encoding="utf-8")
         pictures.draw(report.records(results), folder)
     print(f"Results are in {folder}")
     return status

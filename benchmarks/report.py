@@ -103,9 +103,10 @@ def _figures(row):
     return [row["contender"], *cells, error, f"{row['megabytes']:,.0f}"]
 
 
-def markdown(results):
+def markdown(results, quick):
     rows, machine = records(results), results["machine_info"]
     parts = [f"{machine['cpu'].get('brand_raw')}, {machine['cpu']['count']} cores\n"]
+    parts += ["**Quick mode: tiny sizes and no GPU, whatever the labels say.**\n"] * quick
     parts += [
         "## Targets\n",
         _table(["work", "measure", "measured", "at most", ""], _targets(rows)),

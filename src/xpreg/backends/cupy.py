@@ -46,6 +46,15 @@ class CupyBackend(NativeBackend):
     def take_rows(self, array: Array, rows: Array) -> Array:
         return array[rows]
 
+    def design(self, X: Array, y: Array, shift: Array) -> Array:
+        # Writing in place crosses the device's memory once, where the default does so twice.
+        width = X.shape[1]
+        Z = cupy.empty((X.shape[0], 1 + width + y.shape[1]), shift.dtype)
+        Z[:, 0] = 1
+        cupy.subtract(X, shift[:width], out=Z[:, 1 : 1 + width])
+        cupy.subtract(y, shift[width:], out=Z[:, 1 + width :])
+        return Z
+
     def segment_sum(self, values: Array, segments: Array, count: int) -> Array:
         sums = self.zeros(count, values.shape[1])
         cupy.add.at(sums, segments, values)
