@@ -15,7 +15,7 @@ print(fit.summary())
 """
 EXTRAS_JOB = """
 import dask.array, pathlib, xpreg
-X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+X, y = [[0.0], [1], [2], [3]], [1.0, 3, 4, 8]
 pathlib.Path("data.csv").write_text("x,y\\n0,1\\n1,3\\n2,4\\n3,8\\n")
 for fit in (
     xpreg.fit(X, y, backend="jax"),

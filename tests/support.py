@@ -104,8 +104,8 @@ def exact(X, y, weights=None, fit_intercept=True, alpha=0):
 def householder_error(X, y, coef):
     """The error of LAPACK's QR, the worst of three row orders since any one may be lucky."""
     errors = []
-    for turn in range(3):
-        Z = np.roll(np.c_[np.ones(len(y)), X, y], turn, axis=0)
+    for seed in range(3):
+        Z = np.random.default_rng(seed).permutation(np.c_[np.ones(len(y)), X, y])
         Q, R = np.linalg.qr(Z[:, :-1])
         errors.append(np.linalg.norm(np.linalg.solve(R, Q.T @ Z[:, -1])[1:] - coef))
     return max(errors)
