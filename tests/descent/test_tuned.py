@@ -100,11 +100,12 @@ def least_pinball(X, y, q, w):
     """By the dual linear program."""
     A, unit = np.c_[np.ones(len(y)), X], np.median(np.abs(y[np.abs(y) > 1e-12]))
     bounds = np.c_[(q - 1) * w, q * w]
-    return -unit * optimize.linprog(-y / unit, A_eq=A.T, b_eq=0 * A[0], bounds=bounds).fun
+    solver = {"method": "highs-ipm", "options": {"presolve": False}} if len(y) > 50_000 else {}
+    return -unit * optimize.linprog(-y / unit, A_eq=A.T, b_eq=0 * A[0], bounds=bounds, **solver).fun
 
 
 @pytest.mark.parametrize("q", [0.02, 0.5, 0.9])
-@pytest.mark.parametrize(("n", "scale"), [(50, 1e-5), (50, 1), (5000, 1e6)])
+@pytest.mark.parametrize(("n", "scale"), [(50, 1e-5), (50, 1), (100_000, 1e6)])
 def test_quantile_equals_a_linear_program(rng, n, scale, q):
     (X, y), w = contaminated(rng, n, scale), rng.random(n)
     fit = xpreg.fit(X, y, sample_weight=w, loss=Quantile(q))
