@@ -36,7 +36,7 @@ def read_batches(
         with connect() as connection, open_file(connection, files[0], roles) as first:
             names = dict.fromkeys([*first.names, *varying_partitions(files)])
         chosen = [name for name in names if name not in roles]
-        if not set(names) - set(roles):
+        if not chosen:
             raise FileError(f"{files[0]} has no column for a feature. It has {listing([*names])}.")
     if not chosen or not targets:
         raise InputError("A fit needs at least one feature and one target column.")
@@ -95,10 +95,9 @@ def read_columns(
                     _partition_number(file, name, outer.get(name)) for name in numbers
                 ]
                 constants += map(outer.get, labels)
-                inner = (
-                    [name for name in names if name not in outer] for names in (numbers, labels)
-                )
-                for piece in opened.read(next(inner), next(inner), blanks):
+                own_numbers = [name for name in numbers if name not in outer]
+                own_labels = [name for name in labels if name not in outer]
+                for piece in opened.read(own_numbers, own_labels, blanks):
                     own, size = iter(piece.table.columns), len(piece.table)
                     columns = [
                         next(own) if c is None else pyarrow.repeat(c, size) for c in constants
