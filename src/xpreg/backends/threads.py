@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import os
 import sys
 import threading
@@ -12,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
+from xpreg.backends import blas
 from xpreg.backends.base import MEBIBYTE
 
 T = TypeVar("T")
@@ -22,56 +22,29 @@ _SMALL_WIDTH = 400
 
 
 class _Cores:
-    """The BLAS thread limit is process-wide: the first to need it sets it, the last lifts it."""
-
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._counting, self._borrowed = threading.Lock(), threading.Lock()
-        self._holders = 0
+        #: The passes under way, oldest first.
+        self._passes: list[object] = []
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xpreg")
-
-    @functools.cached_property
-    def _libraries(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
-    @contextmanager
-    def one_blas_thread(self) -> Iterator[int]:
-        """Yield how many threads BLAS had."""
-        with self._counting:
-            if self._holders == 0:
-                self._before = [library.num_threads for library in self._libraries]
-                self._set([1] * len(self._before))
-            self._holders += 1
-        try:
-            yield min(self._before, default=os.cpu_count() or 1)
-        finally:
-            with self._counting:
-                self._holders -= 1
-                if self._holders == 0:
-                    self._set(self._before)
-
-    def _set(self, counts: Sequence[int]) -> None:
-        for library, count in zip(self._libraries, counts, strict=True):
-            library.set_num_threads(count)
 
     @contextmanager
     def borrow(self, most: int) -> Iterator[int]:
         """Yield how many workers to use. One pass at a time gets more than one."""
-        if not self._borrowed.acquire(blocking=False):
-            yield 1
+        passes, ticket, threads = self._passes, object(), blas.callers_count()
+        workers = min(threads, most)
+        if 2 * workers <= min(threads, 8):
+            yield 1  # Too few workers fit in memory: threaded BLAS does better.
             return
         try:
-            with self.one_blas_thread() as threads:
-                if 2 * (workers := min(threads, most)) > min(threads, 8):
-                    yield workers
-                    return
-            yield 1  # Too few workers fit in memory: threaded BLAS does better.
+            passes.append(ticket)
+            with blas.one_thread():
+                yield workers if passes[0] is ticket else 1
         finally:
-            self._borrowed.release()
+            if ticket in passes:
+                passes.remove(ticket)
 
 
 _CORES = _Cores()
@@ -81,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 
 def for_algebra(width: int) -> AbstractContextManager[object]:
     """Small matrices gain nothing from BLAS threads, which then spin on the workers' cores."""
-    return _CORES.one_blas_thread() if width <= _SMALL_WIDTH else nullcontext()
+    return blas.one_thread() if width <= _SMALL_WIDTH else nullcontext()
 
 
 def leave_cores_to_caller() -> AbstractContextManager[object]:
@@ -115,9 +88,18 @@ class _Relay(Generic[Item, T]):
                 self._ready[number] = self._function(self._items[number])
                 self._fold()
         finally:
-            with self._turn:  # After a failure, this stops the other workers.
-                self._taken = len(self._items)
-                self._turn.notify_all()
+            self.stop()
+
+    def assist(self) -> None:
+        """`work` on a thread of the pool. Some BLAS libraries count threads for each thread."""
+        with blas.one_thread():
+            self.work()
+
+    def stop(self) -> None:
+        """After a failure, this stops the other workers."""
+        with self._turn:
+            self._taken = len(self._items)
+            self._turn.notify_all()
 
     def _take(self) -> int | None:
         with self._turn:
@@ -148,11 +130,13 @@ def map_reduce(
     affordable = _WORKING_MEMORY // footprint
     with _CORES.borrow(min(len(items), affordable)) as workers:
         relay = _Relay(function, items, combine, window=affordable + 1)
-        contexts = [contextvars.copy_context() for _ in range(workers - 1)]
-        futures = [_CORES.pool.submit(context.run, relay.work) for context in contexts]
+        futures = []
         try:
+            for _ in range(workers - 1):
+                futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.assist))
             relay.work()
         finally:
+            relay.stop()
             wait(futures)
     for future in futures:
         future.result()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 from xpreg import backends
-from xpreg.backends import HOST, Array
+from xpreg.backends import HOST, Array, blas
 from xpreg.data import Source
 from xpreg.descent.geometry import Geometry
 from xpreg.descent.landscape import Findings, Landscape
@@ -104,7 +104,7 @@ class Descent(Solver):
             return False
         coef, intercept = _parameters(landscapes, at)
         pick = 0 if source.schema.single_target else slice(None)
-        with source.backend.callers_scope():
+        with source.backend.callers_scope(), blas.callers_threads():
             answer = self.callback(Epoch(number, cost, coef.T[pick], intercept[pick]))
         return answer is True or answer is HOST.xp.True_
 
