@@ -13,6 +13,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where no GPU is found")
+    parser.addoption("--cases", default="0:300", help="the seeds of tests/routes, as START:STOP")
 
 
 def pytest_configure(config):

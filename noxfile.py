@@ -55,6 +55,16 @@ def tests(session):
 
 
 @nox.session
+def routes(session):
+    """The generated cross-route test, on many more cases than `tests` gives it."""
+    session.install("-e", ".[test]")
+    session.run(
+        "python", "-m", "pytest", "-q", "-n", "auto", "--dist=worksteal", "tests/routes",
+        *session.posargs or ["--cases=0:10000"],
+    )  # fmt: skip
+
+
+@nox.session
 def torch(session):
     """The tests on PyTorch tensors. Arguments replace the requirement, as for a CPU build."""
     session.install("-e", ".[test]")

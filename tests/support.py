@@ -65,7 +65,9 @@ class Exact(NamedTuple):
 
 def _whole_numbers(values):
     """Integers and one denominator that give `values` exactly."""
-    ratios = [value.as_integer_ratio() for value in np.asarray(values, float).ravel().tolist()]
+    values = np.asarray(values)
+    values = values if values.dtype == object else values.astype(float)
+    ratios = [value.as_integer_ratio() for value in values.ravel().tolist()]
     common = max(denominator for _, denominator in ratios)
     numbers = [numerator * (common // denominator) for numerator, denominator in ratios]
     return np.array(numbers, dtype=object).reshape(np.shape(values)), common
@@ -85,7 +87,10 @@ def _eliminate(matrix, right):
 
 
 def exact(X, y, weights=None, fit_intercept=True, alpha=0):
-    """The solution of least norm for the values as stored, in rational arithmetic."""
+    """The solution of least norm for the values as stored, in rational arithmetic.
+
+    Pass integers past 2⁵³ as Python objects.
+    """
     Z, unit = _whole_numbers(np.column_stack([np.ones(len(y)), X, y]))
     w, weight_unit = _whole_numbers(np.ones(len(y)) if weights is None else weights)
     sums = (Z.T * w) @ Z * Fraction(1, unit * unit * weight_unit)

@@ -145,6 +145,7 @@ class _Job:
             solution, path = self._solve(source)
             covariance = None
             if self.cov_type != "classical" and solution.converged:
+                source = source.recoded(solution.tally.schema.columns)
                 factor = solution.factor or summarise(source).factor
                 system = System(Summary(solution.tally, factor), solution.problem)
                 solution = replace(
@@ -159,6 +160,6 @@ class _Job:
     def _solve(self, source: Source) -> tuple[Solution, RidgePath | None]:
         if self.selection is None or not isinstance(self.solver, ClosedForm):
             return self.solver.solve(source, self.problem, self.progress), None
-        folds = summarise_folds(source, self.selection)
-        summary, path = cross_validate(folds, self.selection, self.problem.fit_intercept)
+        summary, folds = summarise_folds(source, self.selection, self.problem.fit_intercept)
+        path = cross_validate(summary, folds, self.selection, self.problem.fit_intercept)
         return self.solver.finish(source, summary, replace(self.problem, alpha=path.alpha)), path

@@ -7,11 +7,12 @@ import io
 import json
 import math
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -30,6 +31,8 @@ from xpreg.model.storage import replacing
 from xpreg.progress import Progress
 
 _LOSSES = ("squared", "huber", "logcosh", "quantile")
+#: Where a spreadsheet would start a cell, a sign that starts a formula.
+_FORMULA = re.compile(r'(^|;|,(?! ))(?=[ "]*[=+@-])', re.MULTILINE)
 _STATISTICS = ("noise_variance", "adjusted_r2", "log_likelihood", "aic", "bic")
 
 
@@ -101,9 +104,10 @@ def fit(
     )
     _check_destination(save, batches.files)
     result = xpreg.fit_batches(batches, **options)
-    click.echo(json.dumps(_plain(_facts(result)), indent=2) if as_json else result.summary())
     if save is not None:
         result.save(save)
+    text = json.dumps(_plain(_facts(result)), indent=2) if as_json else _inert(result.summary())
+    _write(text + "\n")
 
 
 @command.command()
@@ -141,7 +145,7 @@ def predict(
         chunks = _predictions(result, tables, interval, level, bar)
         if output is None:
             for chunk in chunks:
-                click.echo(chunk, nl=False)
+                _write(chunk)
         else:
             with replacing(output) as file:
                 file.writelines(chunk.encode() for chunk in chunks)
@@ -180,7 +184,7 @@ def _check_destination(destination: str | None, sources: Sequence[Path]) -> None
 
 def _facts(result: Fit) -> dict[str, Any]:
     names = ["coef", "intercept", "feature_names", "target_names", "n_obs", "n_dropped", "rank"]
-    names += ["rss", "r2", "condition_number", "alpha", "converged"]
+    names += ["rss", "r2", "share_explained", "condition_number", "alpha", "converged"]
     if not result._why_no_inference:
         names += ["cov_type", "stderr", "intercept_stderr", *_STATISTICS]
     facts = {name: getattr(result, name) for name in names}
@@ -203,10 +207,10 @@ def _predictions(
 ) -> Iterator[str]:
     schema = result._schema
     names = schema.target_names or range(schema.n_targets)
-    suffixes = [""] if schema.single_target else [f"_{name}" for name in names]
+    suffixes = [""] if schema.single_target else [_inert(printable(f"_{name}")) for name in names]
     kinds = ["prediction", "lower", "upper"] if interval else ["prediction"]
     header = [[kind + suffix for kind in kinds for suffix in suffixes]]
-    for file, table, numbering in pieces:
+    for file, table, numbering, _ in pieces:
         with located(str(file)):
             result._open(table, numbering=numbering).check_values(
                 allow_missing=result._missing == "drop"
@@ -225,8 +229,19 @@ def _as_csv(rows: list[list[Any]]) -> str:
     return text.getvalue()
 
 
+def _inert(text: str) -> str:
+    """`text`, with an apostrophe before whatever a spreadsheet would take for a formula."""
+    return _FORMULA.sub(r"\1'", text)
+
+
+def _write(text: str, stream: TextIO | None = None) -> None:
+    """A letter that the console's encoding lacks is written as an escape."""
+    encoding = (stream or sys.stdout).encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False)
+
+
 def _say(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {printable(' '.join(str(message).split()))}", err=True)
+    _write(f"{kind}: {printable(' '.join(str(message).split()))}\n", sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

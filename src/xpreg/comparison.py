@@ -25,7 +25,7 @@ from xpreg.errors import (
 )
 from xpreg.losses import Loss, Squared
 from xpreg.model import Fit
-from xpreg.model.estimate import predict_kernel
+from xpreg.model.prediction import Predictor, predict_kernel
 from xpreg.model.report import Report
 from xpreg.problem import Solver, require_count
 
@@ -154,16 +154,19 @@ class _Arena:
         return Trial(name, place, warm, first, self._transfer, self._error(result), passes, note)
 
     def _run(self, solver: Solver) -> tuple[float, Fit]:
-        X, y, weights = self._block
+        X, y, weights, _ = self._block
         start = time.perf_counter()
         result = fit(X, y, sample_weight=weights, solver=solver, progress=False, **self._options)
         self._backend.synchronize(result.coef)
         return time.perf_counter() - start, result
 
     def _error(self, result: Fit) -> float:
-        (coef, intercept), (exact, level) = result._plane, self._reference._plane
-        planes = ((coef - exact, intercept - level), (exact, level))
-        off, fitted = (backends.move(self._rows.map_rows(predict_kernel, *p), HOST) for p in planes)
+        ours, exact = result._solution, self._reference._solution
+        apart = Predictor(ours.coef - exact.coef, ours.intercept - exact.intercept)
+        off, fitted = (
+            backends.move(self._rows.map_rows(predict_kernel, plane), HOST)
+            for plane in (apart, self._reference._plane)
+        )
         return _relative(off, fitted)
 
 

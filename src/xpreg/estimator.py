@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
+from dataclasses import replace
 from typing import Any, Self
 
 from xpreg import api, backends
 from xpreg.backends import HOST, Array, dask, host
 from xpreg.closed_form import CrossValidation
-from xpreg.data import frames
+from xpreg.data import EPSILON, Column, Schema, frames, names
+from xpreg.data.alignment import by_position
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.losses import Loss, Squared
 from xpreg.model import Fit, SufficientStats
+from xpreg.model.result import with_coefficients
 from xpreg.problem import Solver
 
 try:
@@ -34,7 +38,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """`xpreg.fit` as a scikit-learn estimator, with the same parameters.
 
     Fitting sets `coef_`, `intercept_`, `rank_`, `n_features_in_`, `feature_names_in_` where X
-    has them, and `result_`, the whole `Fit`.
+    has them, and `result_`, the whole `Fit`. Predictions follow `coef_` and `intercept_`, and rows
+    are matched by position, as in scikit-learn.
     """
 
     def __init__(
@@ -56,6 +61,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Fit afresh. `y` and `sample_weight` follow X to its device."""
         X = _as_matrix(X)
         _require_target(y)
+        X, y, sample_weight = by_position(X, y, sample_weight)
         result = api.fit(
             X,
             y,
@@ -75,7 +81,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         first = not hasattr(self, "result_")
         X = _as_matrix(X) if first else self._like_training(X)
         _require_target(y)
-        weights = _as_weights(sample_weight, X)
+        X, y, weights = by_position(X, y, _as_weights(sample_weight, X))
         if first:
             statistics = SufficientStats.from_data(X, y, weights, backend=self._backend_for(X))
         else:
@@ -94,12 +100,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"Inputs passed to {type(self).__name__}.predict() must use the same namespace "
                 f"and device as those passed to fit(): got {given}, not {fitted}."
             )
-        return self.result_.predict(X)
+        return self._model().predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The centred R², computed where X lives."""
-        X = self._like_training(X)
-        return self.result_.score(X, y, sample_weight=sample_weight)
+        X, y, sample_weight = by_position(self._like_training(X), y, sample_weight)
+        return self._model().score(X, y, sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,15 +118,45 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, result: Fit) -> Self:
         self.result_ = result
-        self.coef_, self.intercept_, self.rank_ = result.coef, result.intercept, result.rank
+        fresh = copy.copy(result)  # It shares no cached array, which the user may write to.
+        self.coef_, self.intercept_, self.rank_ = fresh.coef, fresh.intercept, result.rank
         return self
+
+    def _model(self) -> Fit:
+        """`result_`, with its unrounded coefficients, unless the user has set others."""
+        xp, result = HOST.xp, getattr(self, "result_", None)
+        own = getattr(self, "feature_names_in_", None)
+        features = result.feature_names if result else own is not None and list(own)
+        targets = result and result.target_names
+        coef = names.coefficients_by_name("coef_", self.coef_, features or None, targets)
+        intercept = names.vector_by_name("intercept_", self.intercept_, targets)
+        given = [names.numbers(backends.move(part, HOST)) for part in (coef, intercept)]
+        if result is not None:
+            fitted = backends.move((result.coef, result.intercept), HOST)
+            if all(map(xp.array_equal, given, fitted)):
+                return result  # type: ignore[no-any-return]
+        coef, intercept = xp.atleast_2d(given[0]), given[1].reshape(-1)
+        (count, width), single = coef.shape[-2:], given[0].ndim < 2
+        columns = None if own is None else tuple(map(Column, own))
+        schema = Schema((EPSILON,) * width, columns, count, single, None, "float64")
+        if result is not None:
+            targets = targets if count == result._schema.n_targets else None
+            schema = replace(
+                result._schema, n_targets=count, single_target=single, target_names=targets
+            )
+        if coef.shape != (count, schema.n_features) or len(intercept) not in (1, count):
+            raise InputError(
+                f"coef_ and intercept_ have shapes {given[0].shape} and {given[1].shape}, which do "
+                f"not suit {schema.n_features} features."
+            )
+        return with_coefficients(result, schema, coef.T, xp.broadcast_to(intercept, count))
 
     def _like_training(self, X: Any) -> Any:
         check_is_fitted(self)
-        X, names = _as_matrix(X), getattr(self, "feature_names_in_", None)
-        given = frames.wrap("X", X).columns if frames.is_frame(X) else ()
+        X, known = _as_matrix(X), getattr(self, "feature_names_in_", None)
+        given = names.column_names(X) or ()
         # scikit-learn would refuse columns in another order, which the fit can match by name.
-        if names is None or not set(names) <= set(given):
+        if known is None or not set(known) <= set(given):
             validate_data(self, X, reset=False, skip_check_array=True)
         return X
 
@@ -129,7 +165,8 @@ def _as_matrix(X: Any) -> Any:
     """X as it is, unless scikit-learn has its own way to convert or refuse it."""
     if frames.is_frame(X):
         frames.wrap("X", X)  # This refuses a lazy one.
-    if frames.is_frame(X) or dask.is_collection(X) or host.is_sparse(X) or backends.of(X):
+    known = frames.is_frame(X) or dask.is_collection(X) or host.is_sparse(X) or backends.of(X)
+    if known or names.column_names(X):
         usable = len(X.shape) == 2 and X.shape[1] > 0
         if usable and not (backends.of(X) is HOST and X.dtype.kind in "cO"):
             return X

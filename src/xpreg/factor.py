@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,14 +88,26 @@ class Factor:
             rows = self.backend.qr_r(rows)
         return rows[:, : self.n_features], rows[:, self.n_features :]
 
-    def with_complement(self, start: int, stop: int) -> Factor:
-        """With one more feature at `start`: 1 less the sum of the features `start` to `stop`."""
-        xp, R, shift = self.backend.xp, self.R, self.shift
-        column = -xp.sum(R[:, 1 + start : 1 + stop], axis=1, keepdims=True)
-        rows = xp.concat([R[:, : 1 + start], column, R[:, 1 + start :]], axis=1)
-        own = 1 - xp.sum(shift[start:stop], keepdims=True)
-        shift = xp.concat([shift[:start], own, shift[start:]])
-        return Factor.from_rows(self.backend, rows, shift, self.n_features + 1)
+    def recoded(self, groups: Sequence[range], picks: Sequence[int]) -> Factor:
+        """The factor of other features: those at `picks` among these, and some more.
+
+        After the features come 1 less the sum of each of `groups`, and then a column of zeros.
+        """
+        backend, xp, width = self.backend, self.backend.xp, self.n_features
+        require_memory(backend, self.R.shape[0], len(picks), len(picks) + self.R.shape[1] - width)
+        with backend.scope(), threads.for_algebra(self.R.shape[1]):
+            # The shift is one more row, in which the constant is 1.
+            top = xp.concat([xp.zeros_like(self.shift[:1]), self.shift])[None, :]
+            table = xp.concat([top, self.R])
+            one = backend.cast(xp.arange(table.shape[0], device=backend.device) == 0)[:, None]
+            sums = (xp.sum(table[:, 1 + g.start : 1 + g.stop], axis=1)[:, None] for g in groups)
+            features = xp.concat(
+                [table[:, 1 : 1 + width], *(one - s for s in sums), 0 * one], axis=1
+            )
+            features = xp.take(features, xp.asarray(picks, device=backend.device), axis=1)
+            table = xp.concat([table[:, :1], features, table[:, 1 + width :]], axis=1)
+            rows = table[1:, :] if self.R.shape[0] else backend.zeros(0, table.shape[1])
+            return Factor.from_rows(backend, rows, table[0, 1:], len(picks))
 
     def merge(self, other: Factor) -> Factor:
         # The heavier side's shift lies within a standard deviation of the joint mean.

@@ -8,10 +8,10 @@ from typing import Any
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend
 from xpreg.comparison import Comparison
-from xpreg.data import Block, listing
+from xpreg.data import Block, Reading, listing, open_rows
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.model import Fit
-from xpreg.model.estimate import predict_kernel
+from xpreg.model.prediction import Predictor, predict_kernel
 
 try:
     from matplotlib.axes import Axes
@@ -181,21 +181,19 @@ def _position(fit: Fit, feature: str | int | None) -> int:
 
 def _observations(fit: Fit, X: Any, y: Any, weights: Any, target: int, column: int = 0) -> Array:
     """Fitted values, targets, one feature and weights, for the complete rows that have weight."""
-    rows, target = fit._open(X, y, weights), _target(fit, target)
-    values = rows.map_rows(_observation_kernel, *fit._plane, target=target, column=column)
-    values = backends.move(values, HOST)
-    complete = xp.all(xp.isfinite(values), axis=1)
-    if not complete.all():
-        rows.check_values(allow_missing=fit._missing == "drop")
-    if not (complete := complete & (values[:, 3] > 0)).any():
+    target, reading = _target(fit, target), Reading(fit._place(X), fit._missing, fit._schema)
+    rows = open_rows(X, y, weights, reading=reading)
+    rows.check_values()
+    if not len(rows := rows.predictable().observations()):
         raise InputError("There is no complete row to draw.")
-    return values[complete].T
+    values = rows.map_rows(_observation_kernel, fit._plane, target=target, column=column)
+    return backends.move(values, HOST).T
 
 
 def _observation_kernel(
-    backend: Backend, block: Block, coef: Array, intercept: Array, *, target: int, column: int
+    backend: Backend, block: Block, plane: Predictor, *, target: int, column: int
 ) -> Array:
-    fitted = predict_kernel(backend, block, coef, intercept)[:, target]
+    fitted = predict_kernel(backend, block, plane)[:, target]
     weights = backend.xp.ones_like(fitted) if block.weights is None else block.weights
     parts = [fitted, block.y[:, target], block.X[:, column], weights]
     return backend.xp.stack([backend.cast(part) for part in parts], axis=1)

@@ -6,13 +6,15 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from xpreg.backends import Array
 from xpreg.data import Source, Tally
 from xpreg.errors import InputError, InputTypeError
 from xpreg.factor import Factor
 from xpreg.losses import Huber, Loss, Squared
+
+_MOST_CANCELLATION = 1e4
 
 
 def require_number(name: str, value: Any, *, positive: bool = False) -> float:
@@ -70,6 +72,19 @@ class Problem:
             raise InputError(f"Huber has {len(delta)} values of delta for {n_targets} targets.")
 
 
+class Anchor(NamedTuple):
+    """The plane seen from the data: y − shift[d:] = level + (x − shift[:d]) · coef."""
+
+    shift: Array
+    level: Array
+
+    def if_needed(self, coef: Array, spread: Array) -> Anchor | None:
+        """Itself, where intercept + x · coef would lose digits of the targets' `spread`."""
+        sizes, width = abs(self.shift), coef.shape[0]
+        terms = sizes[:width] @ abs(coef) + sizes[width:]
+        return self if (terms > _MOST_CANCELLATION * spread).any() else None
+
+
 @dataclass(frozen=True)
 class Solution:
     """A solver's answer in float64 on the host, with one column or entry for each target."""
@@ -89,6 +104,9 @@ class Solution:
     converged: bool = True
     #: Why descent gave up, where the user had set no limit on it.
     failure: str | None = None
+    anchor: Anchor | None = None
+    #: For a loss other than the squared one, the share of it that the features explain.
+    share_explained: Array | None = None
 
 
 class Solver(ABC):

@@ -18,7 +18,7 @@ def peer(sm, X, y, w, intercept=True, cov_type="classical", groups=None):
         y.astype(float), sm.add_constant(X) * 1.0 if intercept else X, 1 if w is None else w
     )
     options = {"cov_kwds": {"groups": groups}} if cov_type == "cluster" else {}
-    return model.fit(cov_type=cov_type.replace("classical", "nonrobust"), **options)
+    return model.fit(cov_type=cov_type.replace("classical", "nonrobust"), use_t=True, **options)
 
 
 def assert_same_inference(fit, expected, rtol=1e-8):
@@ -62,6 +62,8 @@ def test_equals_statsmodels(xp, sm, health, cov_type, weighted, intercept):
     new = expected.get_prediction(expected.model.exog[:9], weights=2.0)
     for kind in ("mean", "prediction"):
         ends = fit.predict_interval(xp(X[:9]), 0.9, kind, sample_weight=xp(np.full(9, 2.0)))
+        # statsmodels takes G − 1 degrees of freedom for coefficients, but not for predictions.
+        new.dist_args = (39 if cov_type == "cluster" else expected.df_resid,)
         assert_close(np.c_[tuple(map(host, ends))], new.conf_int(kind == "prediction", 0.1), 1e-8)
     restrictions = np.eye(2, 9 + intercept) - np.eye(2, 9 + intercept, 3)
     ours, theirs = fit.wald_test(restrictions, [1, 0]), expected.f_test((restrictions, [1, 0]))

@@ -141,6 +141,10 @@ class Backend:
             state = step(state, *(sequence[index, ...] for sequence in sequences))
         return state
 
+    def if_any(self, condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+        """`compute()`, or `otherwise` if `condition` holds nowhere. It works under a trace too."""
+        return compute() if self.xp.any(condition) else otherwise
+
     def map_reduce(
         self,
         function: Callable[[Item], T],

@@ -116,6 +116,10 @@ class JaxBackend(NativeBackend):
     def loop(self, step: Callable[..., T], state: T, *sequences: Array) -> T:
         return jax.lax.scan(lambda carry, items: (step(carry, *items), None), state, sequences)[0]
 
+    def if_any(self, condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+        result: T = jax.lax.cond(jnp.any(condition), compute, lambda: otherwise)
+        return result
+
     def map_stack(
         self,
         kernel: Callable[..., tuple[Array, ...]],
@@ -159,15 +163,17 @@ def _slice(array: Array, start: int, size: int) -> Array:
 def _map_kernel(
     backend: JaxBackend, stacks: Any, shared: Any, *, function: Any, size: int, **settings: Any
 ) -> tuple[Array, ...]:
-    def over_item(item: Any) -> tuple[Array, ...]:
-        results = function(
-            backend, *jax.tree.map(lambda part: part[None], item), *shared, **settings
-        )
-        return tuple(result[0] for result in results)
+    def over_group(group: Any) -> tuple[Array, ...]:
+        return tuple(function(backend, *group, *shared, **settings))
 
-    if stacks[0].shape[0] <= size:
-        return tuple(function(backend, *stacks, *shared, **settings))
-    return tuple(jax.lax.map(over_item, stacks, batch_size=size))
+    if (count := stacks[0].shape[0]) <= size:
+        return over_group(stacks)
+    # Groups of one shape compile once. Unlike `vmap`, a loop over them can skip a branch.
+    n_groups = -(-count // size)
+    size = -(-count // n_groups)
+    members = jnp.minimum(jnp.arange(n_groups * size), count - 1).reshape(n_groups, size)
+    results = jax.lax.map(lambda at: over_group(jax.tree.map(lambda a: a[at], stacks)), members)
+    return tuple(part.reshape(-1, *part.shape[2:])[:count] for part in results)
 
 
 def _on(device: Any) -> JaxBackend:

@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpreg.backends.base import Array, Backend
+from xpreg.backends.host import loaded
 from xpreg.backends.numpy import HOST
 from xpreg.errors import InputError, InputTypeError, MissingDependencyError
 
@@ -54,7 +55,7 @@ def of(array: object) -> Backend | None:
     if isinstance(array, np.ndarray | np.generic):
         return HOST
     for name, detect in _DETECT.items():
-        if detect(array):
+        if loaded(name) and detect(array):
             backend: Backend = _module(name).of(array)
             return backend
     if not hasattr(array, "__array_namespace__"):

@@ -8,6 +8,7 @@ from xpreg.backends import Array, Backend
 from xpreg.data import Block, Rows
 
 FEW_TARGETS = 8
+_LEAST_GRAM_ROWS = 1536
 
 
 class Origin(NamedTuple):
@@ -19,6 +20,8 @@ class Origin(NamedTuple):
     scale: Array | None = None
     #: Makes the targets their residuals from a rough fit: Z · `residuals` takes their place.
     residuals: Array | None = None
+    #: The part of the shift that float64 could not hold.
+    remainder: Array | None = None
 
 
 class Moments(NamedTuple):
@@ -31,6 +34,10 @@ class Moments(NamedTuple):
 def design(backend: Backend, block: Block, origin: Origin) -> Array:
     """The block's rows of Z."""
     Z = backend.design(block.X, block.y, origin.shift)
+    if block.remainder is not None:
+        Z = backend.with_last_columns(Z, Z[:, 1:] + backend.cast(block.remainder, Z.dtype))
+    if origin.remainder is not None:
+        Z = backend.with_last_columns(Z, Z[:, 1:] - origin.remainder)
     if block.weights is not None:
         Z *= backend.xp.sqrt(backend.cast(block.weights, Z.dtype))[:, None]
     if origin.scale is not None:
@@ -59,7 +66,7 @@ def peaks(rows: Rows, shift: Array) -> Array:
 def least_rows(rows: Rows) -> int:
     """Enough rows in a block that its Gram matrix costs far more to compute than to add up."""
     features = rows.schema.n_features
-    return 1536 if features <= 1024 else 2 * features
+    return _LEAST_GRAM_ROWS if features <= 1024 else 2 * features
 
 
 def _moments(backend: Backend, W: Array, split: int) -> Moments:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend
-from xpreg.linalg import column_norms, least_singular_value
+from xpreg.closed_form import rounding
+from xpreg.linalg import column_norms, least_singular_value, nonzero
 
 #: How far above the noise an estimate must be for a design to pass without an SVD.
 _CLEAR_MARGIN = 100.0
@@ -25,9 +27,79 @@ class Subspace:
     pivots: tuple[int, ...] | None
     #: The columns that take part in a dependency.
     dependent: tuple[int, ...]
+    #: The least singular value within it, in units of the noise.
+    margin: float = math.inf
+
+    @property
+    def rank(self) -> int:
+        return int(self.basis.shape[1])
 
 
-def row_space(backend: Backend, A: Array, noise: Array, n_free: int) -> Subspace | None:
+class RowSpaces(NamedTuple):
+    """None stands for full column rank."""
+
+    #: Of the values as stored.
+    exact: Subspace | None
+    #: Less the directions that are only their rounding.
+    resolved: Subspace | None
+
+
+def row_spaces(
+    backend: Backend,
+    A: Array,
+    c: Array,
+    arithmetic: Array,
+    storage: rounding.StorageNoise,
+    n_free: int,
+) -> RowSpaces:
+    """For min ‖A w − c‖. `arithmetic` is the norm of each column's rounding in the factor."""
+    xp, width = backend.xp, A.shape[1]
+    tall, fine = n_free > width, nonzero(backend, arithmetic)
+    exact = None if tall else _row_space(backend, A, fine, n_free)
+    if exact is not None and exact.pivots is None:
+        return RowSpaces(exact, exact)
+    coarse = _row_space(backend, A, nonzero(backend, arithmetic + storage.noise), n_free)
+    if coarse is None:
+        return RowSpaces(exact, exact)
+    if tall:
+        if _holds_exactly(backend, A, coarse, arithmetic):
+            return RowSpaces(coarse, coarse)
+        exact = _row_space(backend, A, fine, n_free)
+    rank = width if exact is None else exact.rank
+    if coarse.rank >= rank or not rounding.has_gap(coarse.margin, tall):
+        return RowSpaces(exact, exact)
+    coef, without = _least_squares(backend, A, c, coarse)
+    within = _least_squares(backend, A, c, exact)[1]
+    blur = (arithmetic + storage.bound) @ xp.abs(coef)
+    lost, free = (backend.zeros() + count for count in (rank - coarse.rank, n_free - rank))
+    needed = rounding.costs_signal(xp, without, within, blur, lost, free, xp.any(storage.flat))
+    return RowSpaces(exact, exact if xp.any(needed) else coarse)
+
+
+def _holds_exactly(backend: Backend, A: Array, subspace: Subspace, noise: Array) -> bool:
+    """Whether the pivot columns make every column to within `noise`, as dummies do."""
+    xp = backend.xp
+    if not subspace.pivots:
+        return not xp.any(column_norms(backend, A) > noise)
+    pivots, weights = xp.asarray(subspace.pivots, device=backend.device), subspace.basis.T
+    defects = column_norms(backend, A - xp.take(A, pivots, axis=1) @ weights)
+    return bool(xp.all(defects <= noise + xp.take(noise, pivots) @ xp.abs(weights)))
+
+
+def _least_squares(
+    backend: Backend, A: Array, c: Array, subspace: Subspace | None
+) -> tuple[Array, Array]:
+    """The slopes within `subspace`, and the residual norms."""
+    if subspace is not None and subspace.rank == 0:
+        return backend.zeros(A.shape[1], c.shape[1]), column_norms(backend, c)
+    B = A if subspace is None else A @ subspace.basis
+    rank, R = B.shape[1], backend.qr_r(backend.xp.concat([B, c], axis=1))
+    coef = backend.solve_upper(R[:rank, :rank], R[:rank, rank:])
+    residual = column_norms(backend, R[rank:, rank:]) if R.shape[0] > rank else 0 * coef[0, :]
+    return coef if subspace is None else subspace.basis @ coef, residual
+
+
+def _row_space(backend: Backend, A: Array, noise: Array, n_free: int) -> Subspace | None:
     """None where the triangular A has full column rank.
 
     `noise` is the norm of each column's rounding, and `n_free` the observations less the mean.
@@ -44,11 +116,13 @@ def row_space(backend: Backend, A: Array, noise: Array, n_free: int) -> Subspace
         return Subspace(backend.zeros(width, 0), (), tuple(range(width)))
     _, values, right = xp.linalg.svd(scaled, full_matrices=False)
     # Noise alone has singular values below 1, unless there are more columns than rows.
-    rank = min(n_free, int(xp.count_nonzero(values > math.sqrt(max(1, width / n_free)))))
+    floor = math.sqrt(max(1, width / n_free))
+    rank = min(n_free, int(xp.count_nonzero(values > floor)))
     if rank == width:
         return None
     pivots = _choose_pivots(*backends.move((right.T, values[:rank], noise), HOST))
-    return _echelon(backend, scaled, noise, pivots)
+    margin = float(values[rank - 1]) / floor if rank else math.inf
+    return replace(_echelon(backend, scaled, noise, pivots), margin=margin)
 
 
 def _independent_rows(backend: Backend, A: Array, noise: Array) -> Array | None:

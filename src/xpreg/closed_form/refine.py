@@ -7,7 +7,7 @@ import math
 from xpreg.backends import Array, Backend
 from xpreg.closed_form import compensated
 from xpreg.closed_form.compensated import Pair
-from xpreg.closed_form.system import System
+from xpreg.closed_form.system import Plane, System
 from xpreg.data import EPSILON, ROUNDOFF, Block, Source
 from xpreg.linalg import column_norms, nonzero
 
@@ -35,8 +35,8 @@ def is_worthwhile(system: System) -> bool:
     return loss > 100 and loss * EPSILON > ROUNDOFF[schema.dtype] / 8
 
 
-def refine(source: Source, system: System) -> tuple[Array, Array, Array] | None:
-    """(coef, intercept, residual norm), or None where products would leave float64's range."""
+def refine(source: Source, system: System) -> Plane | None:
+    """The solution to its last digits, or None where products would leave float64's range."""
     backend, xp, factor = system.backend, system.backend.xp, system.summary.factor
     sizes = nonzero(backend, column_norms(backend, factor.rows_about(xp.zeros_like(factor.shift))))
     if not xp.all((sizes < _SAFE_SPAN) & (sizes > 1 / _SAFE_SPAN)):
@@ -65,7 +65,8 @@ def refine(source: Source, system: System) -> tuple[Array, Array, Array] | None:
         if size * contraction < _NEGLIGIBLE or size > previous / 4:
             break
         previous = size
-    return point.high[1:, :], _intercept(backend, shift, point), xp.sqrt(squares)
+    intercept = _intercept(backend, shift, point)
+    return Plane(point.high[1:, :], intercept, point.high[0, :], xp.sqrt(squares))
 
 
 def _relative_size(system: System, step: Array, coef: Array) -> float:
@@ -95,8 +96,13 @@ def _gradient_kernel(
 ) -> tuple[Pair, Array]:
     """[1, X − shift]ᵀ · weights · residual, and the residual sum of squares."""
     xp, split = backend.xp, point.high.shape[0]
+    if block.X.shape[0] == 0:
+        return Pair(xp.zeros_like(point.high), xp.zeros_like(point.high)), 0 * point.high[0, :]
     raw = backend.design(block.X, block.y, xp.zeros_like(shift))
     high, low = compensated.two_sum(raw, -xp.concat([xp.zeros_like(shift[:1]), shift]))
+    if block.remainder is not None:
+        remainder = xp.concat([xp.zeros_like(raw[:, :1]), block.remainder], axis=1)
+        high, low = compensated.two_sum(high, low + remainder)
     if block.weights is not None:
         # A row without weight may hold anything, and must not set the slices' grid.
         weights = backend.cast(block.weights)[:, None]

@@ -20,8 +20,14 @@ _SMALL_QR = 500_000
 _LEAST_FLOAT32_VALUES = 1_000_000
 #: A rough fit takes this many rows for each feature, and at most one row in as many.
 _SAMPLE = 16
+#: It counts at least this many features.
+_LEAST_SAMPLE_WIDTH = 64
 #: With a smaller share of y's variance than this, a residual would feel float32's rounding of y.
 _LEAST_RESIDUAL = 1e-5
+#: The most that all rows' sums of squares may exceed what the sample foretold, as a factor.
+_MOST_SURPRISE = 4.0
+#: The pass rounds what is left to correct, whose square may be this share of the fit's.
+_MOST_CORRECTION = 0.01
 
 
 def factorise(rows: Rows, shift: Array, *, solution_only: bool) -> Factor:
@@ -73,7 +79,7 @@ def _from_residuals(rows: Rows, shift: Array) -> Array | None:
     origin = Origin(backend.cast(shift, xp.float32))
     if not xp.all(origin.shift == shift):
         return None
-    step = len(rows) // (_SAMPLE * max(schema.n_features, 64))
+    step = len(rows) // (_SAMPLE * max(schema.n_features, _LEAST_SAMPLE_WIDTH))
     if step < _SAMPLE or schema.n_targets > moments.FEW_TARGETS:
         gram = Gram.measure(rows, origin, replace(FLOAT32, one_pass=math.inf))
         return None if gram is None else gram.by_cholesky(may_polish=True)
@@ -81,8 +87,8 @@ def _from_residuals(rows: Rows, shift: Array) -> Array | None:
     first = None if sample is None else sample.first_solve()
     if sample is None or first is None or first.least < FLOAT32.polish / 2:
         return None
-    # The pass rounds what is left to correct, which must be small beside the fit itself.
-    noisy = first.left * schema.n_features / len(rows) * step > 0.01 * (1 - first.left)
+    # The sample only says whether to try. All rows decide, below.
+    noisy = first.left * schema.n_features / len(rows) * step > _MOST_CORRECTION * (1 - first.left)
     if xp.any(noisy | (first.left < _LEAST_RESIDUAL)):
         return None
     rough = sample.in_data_units(backend.solve_upper(first.R, first.explained))
@@ -90,5 +96,11 @@ def _from_residuals(rows: Rows, shift: Array) -> Array | None:
     gram = Gram.measure(rows, origin._replace(residuals=residuals), FLOAT32)
     if gram is None or (R := gram.by_cholesky(may_polish=True)) is None:
         return None
-    explained = R[:, : gram.split] @ backend.cast(residuals[: gram.split, :])
-    return backend.with_last_columns(R, R[:, gram.split :] - explained)
+    split = gram.split
+    targets = R[:, split:] - R[:, :split] @ backend.cast(residuals[:split, :])
+    foretold = xp.concat([sample.norms[:split] ** 2, sample.norms[split:] ** 2 * first.left]) * step
+    correction, fit = (xp.sum(part[1:split, :] ** 2, axis=0) for part in (R[:, split:], targets))
+    surprising = xp.any(gram.norms**2 > _MOST_SURPRISE * foretold)
+    if surprising or xp.any(correction > _MOST_SURPRISE * _MOST_CORRECTION * fit):
+        return None
+    return backend.with_last_columns(R, targets)

@@ -39,11 +39,14 @@ class ClosedForm(Solver):
 
     def solve(self, source: Source, problem: Problem, progress: bool | None) -> Solution:
         solution_only = problem.fit_intercept and problem.alpha == 0
-        return self.finish(source, summarise(source, solution_only=solution_only), problem)
+        summary = summarise(source, solution_only=solution_only)
+        return self.finish(source, summary.for_model(problem.fit_intercept), problem)
 
     def finish(self, source: Source, summary: Summary, problem: Problem) -> Solution:
         """Solve from the source's summary."""
         system, wanted = System(summary, problem), self.refine
         if wanted is None:
             wanted = isinstance(source, Rows) and refine.is_worthwhile(system)
-        return system.solution(refine.refine(source, system) if wanted else None)
+        if not wanted:
+            return system.solution()
+        return system.solution(refine.refine(source.recoded(summary.tally.schema.columns), system))

@@ -6,8 +6,10 @@ import math
 from typing import Any
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend, host
-from xpreg.data import ROUNDOFF
+from xpreg.backends import HOST, Array, Backend, dask, host
+from xpreg.closed_form.stacked_factor import Constants, factor
+from xpreg.data import EPSILON, ROUNDOFF, integers
+from xpreg.data.alignment import Mismatches
 from xpreg.data.schema import wider
 from xpreg.errors import InputError, InputTypeError
 from xpreg.linalg import nonzero
@@ -22,11 +24,15 @@ def lstsq(
     Leading axes are separate problems. Singular designs give the slopes of least norm. Only
     shapes are checked: a problem with NaN, inf or a negative weight has NaN as its answer.
     """
+    given = dask.in_memory({"X": X, "y": y, "sample_weight": sample_weight})
+    Mismatches.of(given).require_one_order()
+    X, y, sample_weight = given.values()
     backend = backends.common(X, y, sample_weight, alpha)
     ridge = backends.of(alpha) is not None or require_number("alpha", alpha) > 0
     with backend.scope():
         xp = backend.xp
-        X, y, weights, alpha = (_numeric(backend, v) for v in (X, y, sample_weight, alpha))
+        (X, X_low), (y, y_low) = _with_remainder(backend, X), _with_remainder(backend, y)
+        weights, alpha = _numeric(backend, sample_weight), _numeric(backend, alpha)
         X = X[:, None] if X.ndim == 1 else X
         _check_shapes(X, y, weights, alpha)
         names = [backend.dtype_name(X), backend.dtype_name(y)]
@@ -37,8 +43,12 @@ def lstsq(
             xp.reshape(X, (count, n_rows, width)),
             xp.reshape(y, (count, n_rows, math.prod(targets))),
             None if weights is None else xp.reshape(weights, (count, n_rows, 1)),
+            None if X_low is None else xp.reshape(X_low, (count, n_rows, width)),
+            None if y_low is None else xp.reshape(y_low, (count, n_rows, math.prod(targets))),
         )
-        settings = {"fit_intercept": bool(fit_intercept), "roundoff": ROUNDOFF[names[0]]}
+        roundoff = ROUNDOFF.get(backend.dtype_name(X), EPSILON)
+        roundoff = roundoff if X_low is None else integers.ROUNDOFF
+        settings = {"fit_intercept": bool(fit_intercept), "roundoff": roundoff}
         size, alpha = 16 * n_rows * width, alpha if ridge else None
         coef, intercept = backend.map_stack(_solve_kernel, arrays, size, alpha, **settings)
         dtype = backend.dtype(wider(*names))
@@ -46,6 +56,22 @@ def lstsq(
             backend.cast(xp.reshape(coef, (*stack, *targets, width)), dtype),
             backend.cast(xp.reshape(intercept, (*stack, *targets)), dtype),
         )
+
+
+def _with_remainder(backend: Backend, value: Any) -> tuple[Array, Array | None]:
+    """`value` as an array, and what the working float leaves out of its integers, if it may."""
+    array, xp = _numeric(backend, value), backend.xp
+    if array is None:
+        raise InputTypeError("lstsq takes X and y as arrays; got None.")
+    if backends.of(value) is None and backend.dtype_name(array) == "float64":
+        # A list or frame of integers and floats, which NumPy has rounded.
+        if not backend.traced and xp.any(xp.abs(array) >= integers.LIMIT):
+            objects = value.astype(object) if hasattr(value, "astype") else value
+            return array, backend.from_host(integers.remainder(HOST.xp.asarray(objects, object)))
+    elif backend.dtype_name(array).endswith(("int64", f"int{xp.finfo(backend.wide).bits}")):
+        low = array % integers.LOW_BITS
+        return array, (backend.cast(array - low) - backend.cast(array)) + backend.cast(low)
+    return array, None
 
 
 def _numeric(backend: Backend, value: Any) -> Array:
@@ -78,6 +104,8 @@ def _solve_kernel(
     X: Array,
     y: Array,
     weights: Array,
+    X_low: Array,
+    y_low: Array,
     alpha: Array,
     *,
     fit_intercept: bool,
@@ -92,21 +120,19 @@ def _solve_kernel(
     Z = xp.concat([backend.cast(X).mT, backend.cast(y).mT], axis=1)
     shares = xp.ones_like(Z[:, :1, :]) if weights is None else backend.cast(weights).mT
     total, centre = xp.sum(shares, axis=2, keepdims=True), xp.zeros_like(Z[:, :, :1])
-    for _ in range(2 if fit_intercept else 0):  # The second round removes the first's rounding.
+    if fit_intercept:
+        centre = Z @ shares.mT / total
+        Z = Z - centre
+    if X_low is not None or y_low is not None:
+        lows = (backend.zeros(*a.shape) if b is None else b for a, b in ((X, X_low), (y, y_low)))
+        Z = Z + xp.concat([low.mT for low in lows], axis=1)
+    if fit_intercept:  # The second round removes the first's rounding.
         mean = Z @ shares.mT / total
         Z, centre = Z - mean, centre + mean
-    constants = frozen(Z if weights is None else Z * xp.sqrt(shares))
-    stored, basis = frozen(xp.abs(centre[:, :width, :]) * xp.sqrt(total)), None
-    if X.shape[1] < width:
-        basis, constants, stored = _onto_row_space(backend, constants, stored)
-    if alpha is not None:
-        alpha = backend.cast(alpha)
-        penalty = xp.sqrt(frozen(alpha)) * backend.eye(constants.shape[1])[:, : stored.shape[1]]
-        penalty = xp.broadcast_to(penalty, (Z.shape[0], *penalty.shape))
-        constants = xp.concat([constants, penalty], axis=2)
-    root, coef = _factor(backend, backend.qr_r(constants.mT), stored, roundoff)
-    if basis is not None:
-        root, coef = basis @ root, basis @ coef
+    alpha = None if alpha is None else backend.cast(alpha)
+    penalty = None if alpha is None else frozen(alpha)
+    constants = Constants(*map(frozen, (Z, shares, centre[:, :width, :])))
+    root, coef, row_space = factor(backend, constants, penalty, fit_intercept, roundoff)
     A, c = Z[:, :width, :], Z[:, width:, :]
     if backend.differentiable:
         # A wide design's row space turns as A does. This term is zero, but not its derivative.
@@ -116,46 +142,8 @@ def _solve_kernel(
         gradient = A @ (shares * (c - coef.mT @ A)).mT
         gradient = gradient if alpha is None else gradient - alpha * coef
         coef = coef + root @ (root.mT @ gradient)
-        if backend.differentiable and basis is not None and alpha is not None:
+        if backend.differentiable and alpha is not None:
             # Outside the row space only the penalty curves the cost. This too is only a derivative.
             pull = (gradient - frozen(gradient)) * frozen(xp.sign(alpha) / nonzero(backend, alpha))
-            coef = coef + pull - basis @ (basis.mT @ pull)
+            coef = coef + pull - row_space @ (row_space.mT @ pull)
     return coef.mT, centre[:, width:, :] - coef.mT @ centre[:, :width, :]
-
-
-def _onto_row_space(backend: Backend, columns: Array, stored: Array) -> tuple[Array, Array, Array]:
-    """An orthonormal basis of a wide design's rows, and the square problem that it leaves."""
-    xp, width = backend.xp, stored.shape[1]
-    A = columns[:, :width, :]
-    size = xp.sum(xp.abs(A), axis=2, keepdims=True)
-    # With its largest rows first, Householder QR keeps the digits of the small ones.
-    order = xp.broadcast_to(xp.argsort(-size, axis=1), A.shape)
-    Q, R = xp.linalg.qr(xp.take_along_axis(A, order, axis=1))
-    basis = xp.take_along_axis(Q, xp.argsort(order, axis=1), axis=1)
-    stored = xp.abs(basis).mT @ (size + stored)
-    return basis, xp.concat([R, columns[:, width:, :]], axis=1), 2 * stored
-
-
-def _factor(backend: Backend, R: Array, stored: Array, roundoff: float) -> tuple[Array, Array]:
-    """P with P Pᵀ = (AᵀA)⁺, and the solution of least norm, from the triangle of [A, c]."""
-    xp, width = backend.xp, stored.shape[1]
-    epsilon = float(xp.finfo(R.dtype).eps)
-    # NumPy's SVD raises on NaN, which would lose every other problem in the stack.
-    finite = xp.all(xp.isfinite(R), axis=(1, 2), keepdims=True)
-    R, stored = xp.where(finite, R, 0.0), xp.where(finite, stored, 0.0)
-    A, c = R[:, :width, :width], R[:, :width, width:]
-    size = xp.sum(xp.abs(A), axis=1, keepdims=True)
-    noise = nonzero(backend, 1.5 * roundoff * (size + stored.mT) + 8 * epsilon * size)
-    U, values, right = xp.linalg.svd(A / noise, full_matrices=False)
-    kept, V, noise = (values > 1)[:, None, :], right.mT, noise.mT
-    inverse = xp.where(kept, 1 / nonzero(backend, values)[:, None, :], 0.0)
-    # Entries that rounding explains must go: in the user's units they could be huge.
-    rounding = xp.sum(xp.abs(V) * inverse, axis=2, keepdims=True)
-    null = xp.where(kept, 0.0, V)
-    null = xp.where(xp.max(xp.abs(null), axis=2, keepdims=True) > rounding, null, 0.0) / noise
-    null = null / nonzero(backend, xp.max(xp.abs(null), axis=1, keepdims=True))
-    damping = xp.where(kept, 1.0, backend.zeros(1) + 4 * width * epsilon)
-    overlap = null.mT @ null + damping * backend.eye(width)
-    root = V * inverse / noise
-    root = root - null @ xp.linalg.solve(overlap, null.mT @ root)
-    return root, xp.where(finite, root @ (U.mT @ c), xp.nan)

@@ -9,7 +9,8 @@ from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.closed_form.route import factorise
 from xpreg.data import EPSILON, Block, Column, Rows, Source, Tally
-from xpreg.factor import Factor, require_memory
+from xpreg.errors import TooLargeError
+from xpreg.factor import Factor, factor_bytes, fits_in_memory, require_memory
 from xpreg.linalg import column_norms
 
 _PILOT_ROWS = 15
@@ -25,24 +26,37 @@ class Summary:
     factor: Factor
 
     def __add__(self, other: Summary) -> Summary:
-        return Summary(self.tally + other.tally, self.factor.merge(other.factor))
+        tally = self.tally + other.tally
+        ours, theirs = (each.recoded(tally.schema.columns).factor for each in (self, other))
+        return Summary(tally, ours.merge(theirs))
 
-    def with_columns(self, columns: tuple[Column, ...] | None) -> Summary:
-        schema = replace(self.tally.schema, columns=columns)
-        return replace(self, tally=replace(self.tally, schema=schema))
-
-    def with_reference_level(self) -> Summary:
-        """The first categorical with all its levels, as a model without an intercept codes it."""
-        schema, columns = self.tally.schema, list(self.tally.schema.columns or ())
-        first = next((j for j, column in enumerate(columns) if column.levels), None)
-        if first is None or columns[first].first_coded == 0 or self.tally.n_obs == 0:
+    def for_model(self, intercept: bool) -> Summary:
+        """With only the levels that have observations, coded as the model needs."""
+        if not self.tally.schema.has_levels:
             return self
-        start = sum(len(column.features) for column in columns[:first])
-        factor = self.factor.with_complement(start, start + len(columns[first].features))
-        columns[first] = replace(columns[first], first_coded=0)
-        roundoff = (*schema.roundoff[:start], EPSILON, *schema.roundoff[start:])
-        schema = replace(schema, columns=tuple(columns), roundoff=roundoff)
-        return Summary(replace(self.tally, schema=schema), factor)
+        return self.recoded(self.tally.model_columns(intercept))
+
+    def recoded(self, columns: tuple[Column, ...] | None) -> Summary:
+        """With other levels in the categorical columns. Those left out must have no observation."""
+        schema, factor = self.tally.schema, self.factor
+        if (new := schema.recoded(columns)) is schema:
+            return self
+        old_columns, groups, places, start = schema.columns or (), list[range](), [], 0
+        for old in old_columns:
+            own = range(start, start := start + old.n_features)
+            places.append(dict(zip((None,) if old.levels is None else old.coded, own, strict=True)))
+            if old.levels and old.first_coded:  # The reference level is what the others leave.
+                places[-1][old.levels[0]] = schema.n_features + len(groups)
+                groups.append(own)
+        zeros = schema.n_features + len(groups)
+        picks = [
+            place.get(level, zeros)
+            for place, column in zip(places, new.columns or (), strict=True)
+            for level in ((None,) if column.levels is None else column.coded)
+        ]
+        if picks != list(range(schema.n_features)):
+            factor = factor.recoded(groups, picks)
+        return Summary(replace(self.tally, schema=new), factor)
 
 
 def summarise(source: Source, *, solution_only: bool = False) -> Summary:
@@ -53,6 +67,7 @@ def summarise(source: Source, *, solution_only: bool = False) -> Summary:
 
 def _summarise(solution_only: bool, rows: Rows) -> Summary:
     schema, backend, xp = rows.schema, rows.algebra, rows.algebra.xp
+    _require_room_for_levels(rows)
     require_memory(backend, len(rows), schema.n_features, schema.width)
     if rows.tally.n_obs == 0:
         rows.check_values()
@@ -67,6 +82,20 @@ def _summarise(solution_only: bool, rows: Rows) -> Summary:
             means = xp.where(xp.abs(means) < 8 * EPSILON * xp.abs(shift), 0.0, means)
             shift = xp.where(far, means, shift)
     return Summary(rows.tally, factor)
+
+
+def _require_room_for_levels(rows: Rows) -> None:
+    """A level that is declared may yet get its rows, so each counts as one."""
+    schema = rows.schema
+    coded = [column for column in schema.columns or () if column.levels]
+    most = max(coded, key=lambda column: column.n_features, default=None)
+    size = factor_bytes(most.n_features if most else 0, schema.n_features, schema.width)
+    if most and not fits_in_memory(rows.algebra, size):
+        raise TooLargeError(
+            f"X's column {most.name!r} declares {len(most.levels or ()):,} levels, whose factor "
+            f"needs about {size / 1e9:,.1f} GB of memory. Remove unused levels from its dtype, "
+            "or merge rare ones."
+        )
 
 
 def pilot(rows: Rows) -> Array:

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import NamedTuple
 
 from xpreg import backends
 from xpreg.backends import HOST, Array
-from xpreg.closed_form.rank import row_space
+from xpreg.closed_form.rank import row_spaces
+from xpreg.closed_form.rounding import StorageNoise, storage_noise
 from xpreg.closed_form.summary import Summary
 from xpreg.data import EPSILON
-from xpreg.linalg import column_norms, least_singular_value, nonzero
-from xpreg.problem import Problem, Solution
+from xpreg.linalg import column_norms, least_singular_value
+from xpreg.problem import Anchor, Problem, Solution
 
-#: A column's noise, in units of its dtype's rounding and of the factorisation's own.
-_STORAGE_NOISE = 1.5
+#: A column's noise in the factor, in units of float64's rounding.
 _ARITHMETIC_NOISE = 16.0
+
+
+class Plane(NamedTuple):
+    """`level` is the prediction at the factor's shift, less the targets' own shift."""
+
+    coef: Array
+    intercept: Array
+    level: Array
+    residual_norm: Array
 
 
 class System:
@@ -29,10 +39,14 @@ class System:
         self.A, self.c = summary.factor.compressed(problem.fit_intercept)
         self.norms = column_norms(backend, self.A)
         n_free = summary.tally.n_obs - problem.fit_intercept
-        self.subspace = row_space(backend, self.A, self._noise(), n_free)
+        arithmetic, storage = self._noise(tall=n_free > width)
+        self.exact, resolved = row_spaces(backend, self.A, self.c, arithmetic, storage, n_free)
+        self.rank = width if resolved is None else resolved.rank
+        self.dependent = () if resolved is None else resolved.dependent
+        # A penalty gives the stored values one solution, so none of them counts as rounding.
+        self.subspace = self.exact if problem.alpha else resolved
         self.basis = None if self.subspace is None else self.subspace.basis
-        self.dependent = () if self.subspace is None else self.subspace.dependent
-        self.rank = rank = width if self.basis is None else int(self.basis.shape[1])
+        self._size = rank = width if self.subspace is None else self.subspace.rank
         rows = xp.concat([self.A if self.basis is None else self.A @ self.basis, self.c], axis=1)
         if problem.alpha and rank:
             penalty = backend.eye(width) if self.basis is None else backend.qr_r(self.basis)
@@ -42,18 +56,41 @@ class System:
             rows = backend.qr_r(rows)
         self.triangle, self.projected = rows[:rank, :rank], rows[:rank, rank:]
 
-    def _noise(self) -> Array:
-        """Rounding is relative to the values as stored, however small their spread."""
-        factor, xp = self.summary.factor, self.backend.xp
-        width = factor.n_features
-        stored = xp.hypot(self.norms, factor.root_weight * self.centre[:width])
+    def _noise(self, *, tall: bool) -> tuple[Array, StorageNoise]:
+        """Each column's rounding in the factorisation, and as it was stored."""
+        factor, backend, xp = self.summary.factor, self.backend, self.backend.xp
+        width, spread = factor.n_features, self.norms
+        if not self.problem.fit_intercept:
+            spread = column_norms(backend, factor.compressed(True)[0])
+        level = factor.root_weight * xp.abs(factor.means[:width])
+        roundoff = backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
         factorised = xp.hypot(self.norms, factor.R[0, 1 : width + 1])
-        roundoff = self.backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
-        growth = math.sqrt(1 + width / 16)
-        noise = (
-            _STORAGE_NOISE * roundoff * stored + _ARITHMETIC_NOISE * growth * EPSILON * factorised
-        )
-        return nonzero(self.backend, noise)
+        arithmetic = _ARITHMETIC_NOISE * math.sqrt(1 + width / 16) * EPSILON * factorised
+        is_tall = xp.asarray(tall, device=backend.device)
+        return arithmetic, storage_noise(xp, roundoff, spread, level, is_tall)
+
+    @functools.cached_property
+    def centred(self) -> System | None:
+        """The least squares about the means, if the model has an intercept or its columns make one.
+
+        Every vector is among the columns of a wide design, so there only a constant one counts.
+        """
+        if self.problem.fit_intercept:
+            return self
+        xp, width = self.backend.xp, self.A.shape[1]
+        centred = System(self.summary, Problem(True))
+        constant = xp.any((centred.norms == 0) & (self.summary.factor.means[:width] != 0))
+        return centred if constant or centred.rank < self.rank < self.summary.tally.n_obs else None
+
+    @functools.cached_property
+    def centre_remainder(self) -> Array | None:
+        """What rounding left out of `centre`, where that shows beside a column's spread."""
+        factor, xp = self.summary.factor, self.backend.xp
+        if not self.problem.fit_intercept:
+            return None
+        remainder = (factor.shift - self.centre) + factor.offset
+        spreads = column_norms(self.backend, factor.R[:, 1:]) / factor.root_weight
+        return remainder if xp.any(xp.abs(remainder) > 1e-13 * spreads) else None
 
     @functools.cached_property
     def centre(self) -> Array:
@@ -62,7 +99,7 @@ class System:
         return means if self.problem.fit_intercept else self.backend.xp.zeros_like(means)
 
     def _expand(self, reduced: Array) -> Array:
-        if self.rank == 0:
+        if self._size == 0:
             return self.backend.zeros(self.A.shape[1], reduced.shape[1])
         solved = self.backend.solve_upper(self.triangle, reduced)
         return solved if self.basis is None else self.basis @ solved
@@ -74,19 +111,19 @@ class System:
     def apply_inverse(self, gradient: Array) -> Array:
         """(AᵀA + alpha I)⁺ · gradient."""
         reduced = gradient if self.basis is None else self.basis.T @ gradient
-        if self.rank:
+        if self._size:
             reduced = self.backend.solve_upper(self.triangle, reduced, transpose=True)
         return self._expand(reduced)
 
     @functools.cached_property
     def whitener(self) -> Array:
         """P with P Pᵀ = (AᵀA + alpha I)⁺. Without a penalty, A P has orthonormal columns."""
-        return self._expand(self.backend.eye(self.rank))
+        return self._expand(self.backend.eye(self._size))
 
     @functools.cached_property
     def amplification(self) -> float:
         """About how much the solve magnifies rounding: 1/σ of the system with unit columns."""
-        if self.rank == 0:
+        if self._size == 0:
             return 1.0
         norms = column_norms(self.backend, self.triangle)
         return 1 / max(EPSILON, least_singular_value(self.backend, self.triangle, norms))
@@ -101,19 +138,24 @@ class System:
         width = coef.shape[0]
         return self.centre[width:] - self.centre[:width] @ coef
 
-    def solution(self, refined: tuple[Array, Array, Array] | None = None) -> Solution:
-        """`refined` is a better (coef, intercept, residual norm) than the factor alone gives."""
-        backend, tally = self.backend, self.summary.tally
-        coef, intercept, residual = refined or (
+    def plane(self) -> Plane:
+        """The solution, as well as the factor alone gives it."""
+        offset, width = self.summary.factor.offset, self.A.shape[1]
+        return Plane(
             self.coef,
             self.intercept(self.coef),
-            column_norms(backend, self.c - self.A @ self.coef),
+            offset[width:] - offset[:width] @ self.coef,
+            column_norms(self.backend, self.c - self.A @ self.coef),
         )
-        if self.problem.alpha == 0 and tally.n_obs == self.rank + self.problem.fit_intercept:
-            residual = backend.xp.zeros_like(residual)
-        arrays = backends.move((coef, intercept, residual, column_norms(backend, self.c)), HOST)
-        coef, intercept, residual, total = arrays
-        factor, rank, dependent = self.summary.factor, self.rank, self.dependent
-        return Solution(
-            self.problem, tally, coef, intercept, residual, total, factor, rank, dependent
-        )
+
+    def solution(self, refined: Plane | None = None) -> Solution:
+        tally, factor, problem = self.summary.tally, self.summary.factor, self.problem
+        arrays = (*(refined or self.plane()), column_norms(self.backend, self.c), factor.shift)
+        coef, intercept, level, residual, total, shift = backends.move(arrays, HOST)
+        if problem.alpha == 0 and tally.n_obs == self.rank + problem.fit_intercept:
+            residual = HOST.xp.zeros_like(residual)
+        anchor = None
+        if problem.fit_intercept:
+            anchor = Anchor(shift, level).if_needed(coef, total / factor.root_weight)
+        fields = coef, intercept, residual, total, factor, self.rank, self.dependent
+        return Solution(problem, tally, *fields, anchor=anchor)

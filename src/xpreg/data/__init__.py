@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from xpreg.backends import dask
+from xpreg.data.levels import Column
 from xpreg.data.memory import Reading, open_rows, require_target
 from xpreg.data.partitions import Partitions
-from xpreg.data.schema import EPSILON, ROUNDOFF, Column, Schema, Tally, listing
-from xpreg.data.source import Block, Rows, Source, add, reduce_pairwise
+from xpreg.data.schema import EPSILON, ROUNDOFF, Schema, Tally, listing
+from xpreg.data.source import Block, Mapped, Rows, Source, add, reduce_pairwise
 from xpreg.data.streams import Stream
 from xpreg.progress import SILENT, Progress
 
@@ -18,6 +19,7 @@ __all__ = [
     "ROUNDOFF",
     "Block",
     "Column",
+    "Mapped",
     "Reading",
     "Rows",
     "Schema",
@@ -45,6 +47,4 @@ def open_source(
     require_target(y)
     if dask.is_collection(X):
         return Partitions(X, y, weights, groups, reading)
-    if any(map(dask.is_collection, (y, weights, groups))):
-        y, weights, groups = dask.in_memory(y, weights, groups)
     return replace(open_rows(X, y, weights, groups, reading=reading), progress=progress)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xpreg.backends.host import xp
+from xpreg.data import file_labels
 from xpreg.data.formats import Piece, connect, open_file
+from xpreg.data.levels import Column
 from xpreg.data.paths import PathLike, find_files, partition_values, varying_partitions
-from xpreg.data.schema import Column, listing
+from xpreg.data.schema import listing
 from xpreg.data.streams import Batch
+from xpreg.data.totals import Totals
 from xpreg.errors import FileError, InputError, InputTypeError
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_batches(
@@ -59,7 +67,8 @@ class FileBatches:
     def __iter__(self) -> Iterator[Batch]:
         numbers = [*self.features, *_names(self.target), *_names(self.weight)]
         empty = True
-        for piece in read_columns(self.files, numbers, _names(self.groups)):
+        pieces = read_columns(self.files, numbers, _names(self.groups))
+        for piece in _refusing_totals(pieces, len(set(numbers))):
             empty = empty and len(piece.table) == 0
             table, target = piece.table, self.target
             y = table.select([target] if isinstance(target, str) else list(target))
@@ -70,12 +79,51 @@ class FileBatches:
             if self.weight or self.groups:
                 parts.append(_series(table.select([self.weight])) if self.weight else None)
             if self.groups:
-                parts.append(table.column(table.num_columns - 1))
+                labels = table.column(table.num_columns - 1)
+                parts.append(file_labels.by_value(labels, numeric=self._labels_are_numbers))
             batch = Batch(parts)
             batch.place, batch.numbering = str(piece.file), piece.numbering
             yield batch
         if empty:
             raise FileError(f"There are no rows in {listing([str(file) for file in self.files])}.")
+
+    @functools.cached_property
+    def _labels_are_numbers(self) -> bool:
+        """In every file. A CSV file has no types, so this reads its labels, up to a word."""
+        name = self.groups or ""
+        with connect() as connection:
+            for file in self.files:
+                with open_file(connection, file, [name, *self.features]) as opened:
+                    if name not in opened.header:
+                        numeric = file_labels.are_numbers([_partition_label(file, name)])
+                    elif (text := opened.holds_text(name)) is not None:
+                        numeric = not text
+                    else:
+                        columns = (
+                            piece.table.column(0) for piece in opened.read([], [name], False)
+                        )
+                        numeric = all(
+                            file_labels.are_numbers(c.unique().to_pylist()) for c in columns
+                        )
+                if not numeric:
+                    return False
+        return True
+
+
+def _refusing_totals(pieces: Iterator[Piece], width: int) -> Iterator[Piece]:
+    """The pieces, whose first `width` columns are numbers."""
+    for file, own in itertools.groupby(pieces, key=lambda piece: piece.file):
+        totals = Totals(width)
+        for piece in own:
+            if piece.captions is not None:
+                columns = [column.to_numpy() for column in piece.table.columns[:width]]
+                totals.add(xp.array(columns, dtype=float).T, piece.numbering, piece.captions)
+            yield piece
+        if (row := totals.find()) is not None:
+            raise FileError(
+                f"{file}: row {row} holds the totals or means of the rows above it, and would be "
+                "fitted as one of them. Delete it or, if it is an observation, move it to the top."
+            )
 
 
 def read_columns(
@@ -94,7 +142,12 @@ def read_columns(
                 constants: list[Any] = [
                     _partition_number(file, name, outer.get(name)) for name in numbers
                 ]
-                constants += map(outer.get, labels)
+                constants += [
+                    pyarrow.scalar(_partition_label(file, name), pyarrow.string())
+                    if name in outer
+                    else None
+                    for name in labels
+                ]
                 own_numbers = [name for name in numbers if name not in outer]
                 own_labels = [name for name in labels if name not in outer]
                 for piece in opened.read(own_numbers, own_labels, blanks):
@@ -115,10 +168,17 @@ def read_features(
         yield piece._replace(table=piece.table.rename_columns([*numbers, *labels]))
 
 
+def _partition_label(file: Path, name: str) -> str | None:
+    text = partition_values(file).get(name)
+    return None if text == _NULL_PARTITION else text
+
+
 def _partition_number(file: Path, name: str, text: str | None) -> float | None:
-    if text == "__HIVE_DEFAULT_PARTITION__":
+    if text == _NULL_PARTITION:
         return math.nan
     try:
+        if text is not None and text.removeprefix("-").isdecimal() and abs(int(text)) < 2**63:
+            return int(text)
         return None if text is None else float(text)
     except ValueError:
         raise FileError(

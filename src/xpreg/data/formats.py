@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xpreg.backends.host import xp
-from xpreg.data import paths
+from xpreg.data import integers, paths
 from xpreg.data.schema import listing
 from xpreg.data.tables import Index
 from xpreg.errors import FileError, MissingDependencyError
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
 _BATCH_VALUES = 1 << 21
 _HEADER_SEARCH_ROWS = 50
 _NUMERIC = ("BOOLEAN", "FLOAT", "DOUBLE", "DECIMAL")
+#: How many unused columns to search for a word such as "Total".
+_CAPTION_COLUMNS = 3
 _UNREAD_PACKING = (".bz2", ".xz", ".zip", ".lz4", ".br", ".7z")
 
 
@@ -27,6 +29,8 @@ class Piece(NamedTuple):
     file: Path
     table: Any
     numbering: Index
+    #: A CSV file's first few columns that were not asked for as numbers. None for other formats.
+    captions: Sequence[Any] | None = None
 
 
 def connect() -> Any:
@@ -98,8 +102,12 @@ class File:
         return f"#{self.header.index(name) + 1}"
 
     def read(self, numbers: Sequence[str], labels: Sequence[str], blanks: bool) -> Iterator[Piece]:
-        """`numbers` as floats, then `labels` as text. `blanks` keeps rows with no value at all."""
+        """`numbers` as numbers, then `labels` as text. `blanks` keeps rows with no value at all."""
         raise NotImplementedError
+
+    def holds_text(self, name: str) -> bool | None:
+        """Whether the column is typed as text, or None where the format has no types."""
+        return None
 
     def pieces(self, relation: Any, expressions: Sequence[str]) -> Iterator[Piece]:
         import pyarrow
@@ -125,18 +133,34 @@ class _Parquet(File):
 
     def read(self, numbers: Sequence[str], labels: Sequence[str], blanks: bool) -> Iterator[Piece]:
         expressions = [self._number(name) for name in numbers]
-        expressions += [f"CAST({self.position(name)} AS VARCHAR)" for name in labels]
+        expressions += [self._label(name) for name in labels]
         return self.pieces(self._relation, expressions or ["NULL"])
 
+    def holds_text(self, name: str) -> bool:
+        return not _is_numeric(self._kind(name))
+
+    def _kind(self, name: str) -> str:
+        self.position(name)
+        return str(self._types[self.header.index(name)])
+
+    def _label(self, name: str) -> str:
+        text = f"CAST({self.position(name)} AS VARCHAR)"
+        return text if self.holds_text(name) else f"nullif(nullif({text}, 'nan'), '-nan')"
+
     def _number(self, name: str) -> str:
-        position = self.position(name)
-        kind = str(self._types[self.header.index(name)])
-        if "[" in kind or not (kind.startswith(_NUMERIC) or kind.endswith(("INT", "INTEGER"))):
+        position, kind = self.position(name), self._kind(name)
+        if not _is_numeric(kind):
             raise FileError(
                 f"{self.file}: column {name!r} holds {'text' if kind == 'VARCHAR' else kind}, "
                 "not numbers. Convert it, or choose the features without it."
             )
-        return position if kind == "FLOAT" else f"CAST({position} AS DOUBLE)"
+        if kind.startswith("DECIMAL") and kind.endswith(",0)") and int(kind[8:-3]) > 15:
+            return position
+        return position if kind in ("FLOAT", "BIGINT", "UBIGINT") else f"CAST({position} AS DOUBLE)"
+
+
+def _is_numeric(kind: str) -> bool:
+    return "[" not in kind and (kind.startswith(_NUMERIC) or kind.endswith(("INT", "INTEGER")))
 
 
 class _Csv(File):
@@ -165,6 +189,8 @@ class _Csv(File):
         self._above = rows.index(self.header) + 1
 
     def read(self, numbers: Sequence[str], labels: Sequence[str], blanks: bool) -> Iterator[Piece]:
+        import pyarrow
+
         fields = [f"nullif(trim(#{number + 1}), '')" for number in range(len(self.header))]
         named = max(number for number, name in enumerate(self.header) if name) + 1
         texts = [f"trim({self.position(name)})" for name in numbers]
@@ -172,30 +198,40 @@ class _Csv(File):
             f"coalesce({', '.join(fields)}) IS NULL",
             f"coalesce({', '.join([*fields[named:], 'NULL'])}) IS NOT NULL",
         ]
+        unused = [f for f, name in zip(fields, self.header, strict=True) if name not in numbers]
         expressions = [
             *map(_as_number, texts),
             *(f"nullif(trim({self.position(name)}), '')" for name in labels),
             *checks,
-            *map(_if_not_a_number, texts),
+            *map(_if_no_float_holds, texts),
+            *unused[:_CAPTION_COLUMNS],
         ]
         kept = len(numbers) + len(labels)
-        for file, table, numbering in self.pieces(self._relation, expressions):
+        for file, table, numbering, _ in self.pieces(self._relation, expressions):
             rows = xp.arange(numbering.start, numbering.stop) - self._above
             keep = (rows > 0) & (blanks | ~table.column(kept).to_numpy())
             if not keep.all():
                 table, rows = table.filter(keep), rows[keep]
-            self._check(table.columns[kept + 1], table.columns[kept + 2 :], numbers, rows)
-            yield Piece(file, table, rows)
+            overlong, *rest = table.columns[kept + 1 :]
+            columns, odd = table.columns[:kept], rest[: len(numbers)]
+            self._check(overlong, columns, odd, numbers, rows)
+            columns[: len(numbers)] = map(_with_long_integers, columns, odd)
+            table = pyarrow.table(columns, table.column_names[:kept])
+            yield Piece(file, table, rows, rest[len(numbers) :])
 
-    def _check(self, overlong: Any, texts: Any, numbers: Sequence[str], rows: Index) -> None:
+    def _check(
+        self, overlong: Any, columns: Any, texts: Any, numbers: Sequence[str], rows: Index
+    ) -> None:
         if (overlong := overlong.to_numpy()).any():
             raise FileError(
                 f"{self.file}: row {rows[overlong.argmax()]} has more fields than the header. "
                 "Look for a decimal comma or a separator inside a value."
             )
-        for name, text in zip(numbers, texts, strict=True):
-            if text.null_count < len(text):
-                row = text.is_valid().to_numpy().argmax()
+        for name, column, text in zip(numbers, columns, texts, strict=False):
+            if text.null_count == len(text):
+                continue
+            if (wrong := text.is_valid().to_numpy() & column.is_null().to_numpy()).any():
+                row = wrong.argmax()
                 value = text[row].as_py()
                 commas = "," in value and value.strip("+-0123456789,. ") == ""
                 remedy = (
@@ -218,6 +254,24 @@ def _as_number(text: str) -> str:
     return f"coalesce(TRY_CAST({text} AS DOUBLE), {truth})"
 
 
-def _if_not_a_number(text: str) -> str:
-    missing = ", ".join(f"'{word}'" for word in _MISSING)
-    return f"CASE WHEN {_as_number(text)} IS NULL AND {text} NOT IN ({missing}) THEN {text} END"
+def _if_no_float_holds(text: str) -> str:
+    """The text, where it is no number or may be an integer that a float would round."""
+    missing = ", ".join(f"'{word}'" for word in MISSING)
+    large = f"abs({_as_number(text)}) BETWEEN {integers.LIMIT}::DOUBLE AND 2e19"
+    return f"CASE WHEN coalesce({large}, {text} NOT IN ({missing})) THEN {text} END"
+
+
+def _with_long_integers(floats: Any, large: Any) -> Any:
+    """The column with every digit, if it is one of integers. `large` is the text of its largest."""
+    import pyarrow
+    from pyarrow import compute
+
+    if large.null_count == len(large):
+        return floats
+    small = compute.if_else(
+        compute.or_kleene(large.is_valid(), compute.is_nan(floats)), None, floats
+    )
+    for kind in (pyarrow.int64(), pyarrow.uint64()):
+        with suppress(pyarrow.ArrowInvalid):
+            return compute.coalesce(large.cast(kind), small.cast(kind))
+    return floats

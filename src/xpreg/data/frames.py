@@ -4,36 +4,41 @@ from __future__ import annotations
 
 import functools
 import re
-import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from xpreg.backends import MEBIBYTE, Array
-from xpreg.backends.host import xp
-from xpreg.data.schema import EPSILON, ROUNDOFF, Column, Level, listing, wider
-from xpreg.data.tables import Index, Table, as_key
+from xpreg.backends.host import loaded, xp
+from xpreg.data import integers
+from xpreg.data.levels import Column, Level, LevelSet, in_order
+from xpreg.data.schema import EPSILON, ROUNDOFF, listing, wider
+from xpreg.data.tables import Index, Table, as_key, find_columns
 from xpreg.errors import InputError, InputTypeError
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
+_CODED = ("Categorical", "Enum")
+_LONG = ("Int64", "UInt64", "Int128", "UInt128", "Decimal", "Object", "Unknown")
 _FLOATS = {"Float16": "float16", "Float32": "float32", "Float64": "float64"}
 
 
 def is_frame(value: object) -> bool:
     """Whether `value` is a frame or series, without importing any frame library."""
-    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in type(value).__mro__)
+    kinds = value.__class__.__mro__  # Unlike `type`, this sees through a proxy.
+    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in kinds)
 
 
 def wrap(name: str, value: Any) -> Any:
     """`value` as an eager narwhals frame or series."""
     import narwhals as nw
 
-    if (pyarrow := sys.modules.get("pyarrow")) is not None:
+    if type(value) is not value.__class__:
+        value = getattr(value, "__wrapped__", value)
+    if (pyarrow := loaded("pyarrow")) is not None:
         if isinstance(value, pyarrow.RecordBatch):
             value = pyarrow.Table.from_batches([value])
         elif isinstance(value, pyarrow.Array):
             value = pyarrow.chunked_array([value])
-    if (pandas := sys.modules.get("pandas")) is not None and isinstance(
+    if (pandas := loaded("pandas")) is not None and isinstance(
         value, pandas.Index | pandas.api.extensions.ExtensionArray
     ):
         value = pandas.Series(value)
@@ -49,41 +54,52 @@ def wrap(name: str, value: Any) -> Any:
 
 
 class Frame(Table):
-    """A frame or series. Given `columns`, it finds those by name and codes them that way."""
+    """A frame or series. Given `columns`, it finds those by name and codes them that way.
+
+    With `new_levels`, it adds to those any that its own categorical dtypes declare.
+    """
 
     read_bytes = 8 * MEBIBYTE
     gap = "a missing value (NaN or null)"
 
-    def __init__(self, name: str, value: Any, columns: Sequence[Column] | None = None) -> None:
-        frame = wrap(name, value)
+    def __init__(
+        self,
+        name: str,
+        value: Any,
+        columns: Sequence[Column] | None = None,
+        *,
+        new_levels: bool = False,
+    ) -> None:
+        self._value = frame = wrap(name, value)
         series = not hasattr(frame, "columns")
         unnamed = series and frame.name in (None, "")
         if series:
             frame = (
                 frame.alias(columns[0].name if columns else name) if unnamed else frame
             ).to_frame()
-        keys = {str(key): key for key in frame.columns}
-        if len(keys) < len(frame.columns):
-            raise InputError(f"{name} has two columns of one name. Rename one.")
+        keys = frame.columns
+        own = list(map(str, keys))
+        wanted = own if columns is None else [column.name for column in columns]
+        self._series = [frame.get_column(keys[j]) for j in find_columns(name, own, wanted)]
         if columns is None:
-            columns = [_column(name, frame.get_column(key)) for key in keys.values()]
-        elif absent := [column.name for column in columns if column.name not in keys]:
-            raise InputError(
-                f"{name} lacks the column {listing(absent)}. It has {listing(list(keys))}."
-            )
+            columns = [_column(name, part) for part in self._series]
+        elif new_levels:
+            columns = [
+                column if column.levels is None else column.merge(_column(name, part))
+                for column, part in zip(columns, self._series, strict=True)
+            ]
         self._name, self._columns = name, tuple(columns)
-        self._series = [frame.get_column(keys[column.name]) for column in columns]
         self.columns = None if unnamed else self._columns
         self._floats = [
             _numeric_kind(name, part) if column.levels is None else "coded"
             for column, part in zip(columns, self._series, strict=True)
         ]
-        width = sum(len(column.features) for column in columns)
+        width = sum(column.n_features for column in columns)
         super().__init__(
             (len(frame),) if series and width == 1 else (len(frame), width), self._dtype()
         )
         # One conversion of the whole frame is much quicker than one for each column.
-        uniform = set(self._floats) == {self.dtype} and [c.name for c in columns] == list(keys)
+        uniform = set(self._floats) == {self.dtype} and wanted == own
         self._whole = frame if uniform and frame.implementation.is_pandas() else None
 
     def _dtype(self) -> str | None:
@@ -96,22 +112,54 @@ class Frame(Table):
     @property
     def roundoff(self) -> tuple[float, ...]:
         pairs = zip(self._columns, self._floats, strict=True)
-        return tuple(ROUNDOFF.get(kind or "", EPSILON) for c, kind in pairs for _ in c.features)
+        each = [ROUNDOFF.get(kind or "", EPSILON) for c, kind in pairs for _ in range(c.n_features)]
+        for position in self.long_columns:
+            each[position] = integers.ROUNDOFF
+        return tuple(each)
 
-    def coding(self, rows: Index | None, *, reference: bool) -> tuple[Column, ...]:
-        """The columns with only the levels that `rows` have; with None, all declared levels.
+    @functools.cached_property
+    def _long_series(self) -> dict[int, Any]:
+        """By feature position, the columns with integers past 2⁵³."""
+        found, position = {}, 0
+        for j, (column, series) in enumerate(zip(self._columns, self._series, strict=True)):
+            if self._floats[j] is None and _is_long(series, self._views[j]):
+                found[position] = series
+            position += column.n_features
+        return found
 
-        Without `reference` the first categorical keeps all its levels, in place of an intercept.
-        """
-        columns = []
-        for column, series in zip(self._columns, self._series, strict=True):
-            if column.levels is not None:
-                present = column.levels if rows is None else _distinct(_select(series, rows))
-                levels = tuple(filter(set(present).__contains__, column.levels)) or column.levels
-                first_coded = int(reference and len(levels) > 1)
-                column, reference = replace(column, levels=levels, first_coded=first_coded), True
-            columns.append(column)
-        return tuple(columns)
+    @property
+    def long_columns(self) -> Sequence[int]:
+        return list(self._long_series)
+
+    def remainder(self, rows: Index) -> Array:
+        values = super().remainder(rows)
+        for position, whole in self._long_series.items():
+            series = _select(whole, rows)
+            present = ~series.is_null().to_numpy().astype(bool)
+            values[present, position] = integers.remainder(_exactly(series.drop_nulls()))
+        return values
+
+    def _categoricals(self) -> list[tuple[Column, Any]]:
+        pairs = zip(self._columns, self._series, strict=True)
+        return [(column, series) for column, series in pairs if column.levels is not None]
+
+    def levels_in(self, rows: Index) -> LevelSet:
+        return frozenset(
+            (column.name, level)
+            for column, series in self._categoricals()
+            for level in _distinct(_select(series, rows))
+        )
+
+    def unseen_rows(self) -> Array | None:
+        masks = [
+            xp.array([_level(value) in unseen for value in series.to_list()], dtype=bool)
+            for column, series in self._categoricals()
+            if (unseen := set(column.unseen))
+        ]
+        return xp.any(masks, axis=0) if masks else None
+
+    def recoded(self, columns: tuple[Column, ...]) -> Table:
+        return self if columns == self._columns else Frame(self._name, self._value, columns)
 
     def read(self, rows: Index) -> Array:
         values = None if self._whole is None else _select(self._whole, rows).to_numpy()
@@ -123,7 +171,7 @@ class Frame(Table):
         values = xp.empty((self.width, len(rows)), dtype=self.dtype or "float64")
         start, key = 0, as_key(rows)
         for column, series, view in zip(self._columns, self._series, self._views, strict=True):
-            stop = start + len(column.features)
+            stop = start + column.n_features
             if column.levels is not None:
                 values[start:stop] = self._dummies(column, _select(series, rows))
             elif view is not None:
@@ -140,15 +188,15 @@ class Frame(Table):
 
     def _dummies(self, column: Column, series: Any) -> Array:
         levels = column.levels or ()
-        known = {level: code for code, level in enumerate(levels) if level not in column.unseen}
+        # A row with an `unseen` level has no weight in a fit, and is masked in a prediction.
+        known = dict.fromkeys(column.unseen, -1) | {level: j for j, level in enumerate(levels)}
         present = ~series.is_null().to_numpy().astype(bool)
         values = series.drop_nulls().to_list()
         lookup = {value: known.get(_level(value)) for value in set(values)}
         if unseen := sorted((value for value in lookup if lookup[value] is None), key=str):
             raise InputError(
                 f"{self._name}'s column {column.name!r} has the unseen level {listing(unseen)}; "
-                f"the fit knows {listing(list(known))}. Drop or recode those rows, or declare "
-                "every level in the dtype of a stream's or partial_fit's first batch."
+                f"the fit knows {listing(levels)}. Drop or recode those rows."
             )
         codes = xp.zeros(len(series), dtype=int)
         codes[present] = [lookup[value] for value in values]
@@ -162,6 +210,22 @@ def _numbers(series: Any) -> Array:
     values = xp.full(len(series), xp.nan)
     values[present] = (series if present.all() else series.drop_nulls()).to_numpy()
     return values
+
+
+def _is_long(series: Any, view: Array | None) -> bool:
+    if series.dtype.base_type().__name__ not in _LONG:
+        return False
+    values = _exactly(series.drop_nulls()) if view is None else view
+    if values.dtype == object:
+        return bool(integers.remainder(values).any())
+    return len(values) > 0 and integers.is_beyond_float(values.min(), values.max())
+
+
+def _exactly(series: Any) -> Array:
+    """A column without nulls, as 64-bit integers or else as Python's own numbers."""
+    if series.dtype.base_type().__name__ in _LONG[:2]:
+        return xp.asarray(series.to_numpy())
+    return xp.array(series.to_list(), dtype=object)
 
 
 def _view(column: Any) -> Array | None:
@@ -187,17 +251,21 @@ def _select(frame: Any, rows: Index) -> Any:
 
 def _level(value: Any) -> Level:
     """`value` as something that can be saved."""
+    if type(value) in (str, int):
+        return value  # type: ignore[no-any-return]
     value = value.item() if hasattr(value, "item") else value
     return value if isinstance(value, str | int | float) else str(value)
 
 
 def _distinct(series: Any) -> list[Level]:
-    return [_level(value) for value in set(series.drop_nulls().to_list())]
+    present = series.drop_nulls()
+    values = present.unique() if series.dtype.base_type().__name__ in _CODED else present
+    return [_level(value) for value in set(values.to_list())]
 
 
 def _column(name: str, series: Any) -> Column:
     kind = series.dtype.base_type().__name__
-    if kind not in ("Categorical", "Enum"):
+    if kind not in _CODED:
         return Column(str(series.name))
     if name != "X":
         raise InputTypeError(f"{name} is categorical. It must hold numbers.")
@@ -206,8 +274,10 @@ def _column(name: str, series: Any) -> Column:
         declared = declared.categories if hasattr(declared, "categories") else None
     else:
         declared = series.dtype.categories if kind == "Enum" else None
-    levels = sorted(_distinct(series)) if declared is None else map(_level, declared)
-    return Column(str(series.name), tuple(levels))
+    levels = in_order(_distinct(series)) if declared is None else tuple(map(_level, declared))
+    if len(set(levels)) < len(levels):
+        raise InputError(f"X's column {series.name!r} has two levels that read alike. Rename one.")
+    return Column(str(series.name), levels)
 
 
 def _numeric_kind(name: str, series: Any) -> str | None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 from xpreg import backends
-from xpreg.backends import HOST, Array
+from xpreg.backends import HOST, Array, host
 from xpreg.backends.host import xp
 from xpreg.data import frames
 from xpreg.errors import InputError
@@ -15,19 +18,57 @@ class Groups(NamedTuple):
     labels: Array
     missing: Array
 
+    def select(self, rows: slice) -> Groups:
+        return Groups(self.labels[rows], self.missing[rows])
+
 
 def open_groups(value: Any) -> Groups:
     if isinstance(value, Groups):
         return value
     if frames.is_frame(value):
         return _from_series(frames.wrap("groups", value))
-    labels = xp.array(backends.move(value, HOST))
+    # Left to itself, NumPy would make text of a NaN among text, and round large integers.
+    listed = isinstance(value, list | tuple)
+    labels = xp.array(value, dtype=object) if listed else xp.array(backends.move(value, HOST))
     if labels.ndim != 1:
         raise InputError(f"groups must have one label for each row; got shape {labels.shape}.")
-    missing = labels != labels
-    if labels.dtype == object:
-        return Groups(labels.astype(str), missing | xp.equal(labels, None))
-    return Groups(labels, missing)
+    if labels.dtype.kind in "OT":
+        missing = xp.fromiter(map(_is_missing, labels), bool, len(labels))
+        labels[missing] = ""
+        labels = _as_text(labels)
+    else:
+        missing = labels != labels
+    return Groups(labels, missing | value.mask if host.is_masked(value) else missing)
+
+
+def join_labels(parts: Sequence[Array]) -> Array:
+    """The labels of several parts in one array, in which equal values are equal."""
+    kinds = {part.dtype.kind for part in parts if len(part)}
+    parts = [part for part in parts if len(part)] or parts
+    return xp.concat([_as_text(part) for part in parts] if len(kinds) > 1 else parts)
+
+
+def label_text(value: Any) -> str:
+    """One spelling for each number: 7, 7.0 and Decimal("7.00") are all "7"."""
+    if type(value) is str:
+        return value
+    if isinstance(value, Real | Decimal | xp.bool_):
+        number: Any = value
+        whole = type(number) is int or (abs(float(number)) < 1e300 and number == int(number))
+        return str(int(number)) if whole else repr(float(number))
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _as_text(labels: Array) -> Array:
+    if labels.dtype.kind in "UM":
+        return labels.astype(str)
+    return xp.array([label_text(label) for label in labels], dtype=str)
+
+
+def _is_missing(value: Any) -> bool:
+    """None, and whatever does not plainly equal itself: NaN, NaT, pandas' NA and a masked value."""
+    same = value == value
+    return value is None or not (same is True or same is xp.True_)
 
 
 def _from_series(series: Any) -> Groups:

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend, host
-from xpreg.data import frames
+from xpreg.backends import HOST, Array, Backend, dask, host
+from xpreg.data import frames, levels
+from xpreg.data.alignment import Mismatches
 from xpreg.data.groups import open_groups
-from xpreg.data.schema import Column, Schema, feature_names, wider
+from xpreg.data.levels import Column
+from xpreg.data.schema import Schema, feature_names, wider
 from xpreg.data.source import Block, Rows
 from xpreg.data.tables import Dense, Index, Table, open_array
 from xpreg.errors import InputError, InputTypeError
+
+ROLES = ("X", "y", "sample_weight", "groups")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Reading:
     like: Schema | None = None
     #: Code categories against a reference level, as a model with an intercept needs.
     reference_level: bool = True
-    #: Keep levels that no row has, so that other rows can be coded the same way.
+    #: Keep every level that a dtype declares, and add to those of `like`. More rows may follow.
     declared_levels: bool = False
     #: Leave symbolic arrays and gradient records as they are.
     differentiable: bool = False
@@ -45,7 +49,9 @@ def open_rows(
 ) -> Rows:
     """Shapes and kinds are checked here. Values are checked when a result is not finite."""
     like = reading.like
-    given = {"X": X, "y": y, "sample_weight": weights}
+    given = dask.in_memory(dict(zip(ROLES, (X, y, weights, groups), strict=True)))
+    Mismatches.of(given).require_one_order()
+    y, groups = given["y"], given.pop("groups")
     columns = {"X": like and like.columns, "y": _target_columns(y, like)}
     tables = {
         name: _open_table(name, value, columns.get(name), reading)
@@ -53,6 +59,10 @@ def open_rows(
         if value is not None or name == "X"
     }
     labels = None if groups is None else open_groups(groups)
+    if like is not None and like.has_levels:
+        like = like.recoded(tables["X"].columns)
+    elif like is None:
+        tables["X"] = _first_coding(tables["X"], reading)
     _check_shapes(tables, None if labels is None else len(labels.labels), like)
     backend = _common_backend(tables, given, reading.backend)
     everything = range(tables["X"].n_rows)
@@ -73,7 +83,7 @@ def open_rows(
             f"groups has a missing label at row {rows.numbering[labels.missing.argmax()]}. "
             "Fill it in, or leave out such rows with missing='drop'."
         )
-    return rows if like else _choose_levels(rows, X, reading)
+    return rows if like or reading.declared_levels else rows.for_model(reading.reference_level)
 
 
 def require_target(y: object) -> None:
@@ -90,8 +100,8 @@ def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
 
 def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
     if frames.is_frame(value):
-        return frames.Frame(name, value, columns)
-    table = open_array(name, value)
+        return frames.Frame(name, value, columns, new_levels=reading.declared_levels)
+    table = open_array(name, value, columns)
     if reading.differentiable or type(table) is not Dense:
         return table
     if table.home.traced:
@@ -99,7 +109,18 @@ def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
             f"{name} is a traced array, and a fit must look at values to choose its route. "
             "Under jax.jit, vmap or grad use xpreg.lstsq."
         )
-    return Dense(table.home.stop_gradient(table.array), table.home)
+    table.array = table.home.stop_gradient(table.array)
+    return table
+
+
+def _first_coding(X: Table, reading: Reading) -> Table:
+    """Before any row is read, so that a level which no row has costs nothing."""
+    if X.columns is None or all(column.levels is None for column in X.columns):
+        return X
+    if X.n_rows and (empty := [column.name for column in X.columns if column.levels == ()]):
+        raise InputError(f"X's column {empty[0]!r} has no level: all its values are missing.")
+    present = None if reading.declared_levels else X.levels_in(range(X.n_rows))
+    return X.recoded(levels.code(X.columns, present, intercept=reading.reference_level))
 
 
 def _check_shapes(tables: dict[str, Table], n_labels: int | None, like: Schema | None) -> None:
@@ -165,16 +186,3 @@ def _drop_incomplete(rows: Rows) -> Rows:
         return rows
     index = host.xp.nonzero(keep)[0]
     return replace(rows, index=index, n_dropped=len(rows) - len(index))
-
-
-def _choose_levels(rows: Rows, X: Any, reading: Reading) -> Rows:
-    table = rows.X
-    if not isinstance(table, frames.Frame):
-        return rows
-    seen_in = None if reading.declared_levels else rows.index
-    columns = table.coding(seen_in, reference=reading.reference_level)
-    if all(column.levels is None for column in columns):
-        return rows
-    table = frames.Frame("X", X, columns)
-    schema = replace(rows.schema, roundoff=table.roundoff, columns=table.columns)
-    return replace(rows, X=table, schema=schema)

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from xpreg.backends import dask
-from xpreg.data import frames
+from xpreg.data import frames, names
+from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
-from xpreg.data.memory import Reading, open_rows
+from xpreg.data.memory import ROLES, Reading, open_rows
+from xpreg.data.schema import Schema
 from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
-from xpreg.data.tables import open_array
+from xpreg.data.tables import Dense, open_array
 from xpreg.errors import InputError
 
 _UNKNOWN_LEVELS = "__UNKNOWN_CATEGORIES__"
@@ -20,17 +22,22 @@ _UNKNOWN_LEVELS = "__UNKNOWN_CATEGORIES__"
 
 class Partitions(Source):
     def __init__(self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading) -> None:
-        if groups is not None and not dask.is_collection(groups):
+        if groups is not None and not dask.is_collection(groups) and row_labels(groups) is None:
             groups = _plain_labels(groups)
-        given = {"X": X, "y": y, "sample_weight": weights, "groups": groups}
+        if reading.like is not None:
+            X = needed_columns(X, reading.like)
+        given = dict(zip(ROLES, (X, y, weights, groups), strict=True))
         named = {
             name: _sliceable(name, value) for name, value in given.items() if value is not None
         }
         samples = [dask.sample(named[name]) if name in named else None for name in given]
-        empty = open_rows(*samples, reading=replace(reading, declared_levels=True))
+        declared = reading.declared_levels or reading.like is None
+        empty = open_rows(*samples, reading=replace(reading, declared_levels=declared))
         self.backend, self.schema = empty.backend, empty.schema
         for column in self.schema.columns or ():
-            if column.levels is not None and column.levels[:1] in ((), (_UNKNOWN_LEVELS,)):
+            if column.levels is not None and (
+                not column.levels or _UNKNOWN_LEVELS in column.levels
+            ):
                 raise InputError(
                     f"The levels of X's column {column.name!r} are unknown. "
                     "Call categorize() on the Dask frame first."
@@ -41,9 +48,12 @@ class Partitions(Source):
         self._parts = list(zip(*(tasks.get(name, absent) for name in given), strict=True))
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-        apply = dask.opaque(functools.partial(_apply, self._reading, function))
+        apply = dask.opaque(functools.partial(_apply_and_compare, self._reading, function))
         tasks = (apply(number, part) for number, part in enumerate(self._parts))
-        result: T = dask.compute(reduce_pairwise(dask.opaque(combine), tasks))
+        both = dask.opaque(functools.partial(_combine_both, combine))
+        result: T
+        result, mismatches = dask.compute(reduce_pairwise(both, tasks))
+        mismatches.require_one_order()
         return result
 
     def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
@@ -62,6 +72,28 @@ def _apply(reading: Reading, function: Callable[..., T], number: int, part: Any,
             return function(*state, rows)
 
 
+def _apply_and_compare(
+    reading: Reading, function: Callable[[Rows], T], number: int, part: Any
+) -> tuple[T, Mismatches]:
+    mismatches = Mismatches.of(dict(zip(ROLES, part, strict=True)))
+    return _apply(reading, function, number, part), mismatches
+
+
+def _combine_both(
+    combine: Callable[[T, T], T], first: tuple[T, Mismatches], second: tuple[T, Mismatches]
+) -> tuple[T, Mismatches]:
+    return combine(first[0], second[0]), first[1] + second[1]
+
+
+def needed_columns(X: Any, schema: Schema) -> Any:
+    """A Dask frame with only the schema's columns, so that Dask reads no others."""
+    if schema.columns is None or not dask.is_frame(X) or X.ndim == 1:
+        return X
+    wanted = {column.name for column in schema.columns}
+    kept = [name for name in X.columns if str(name) in wanted]
+    return X[kept] if len(kept) == len(wanted) < len(X.columns) else X
+
+
 def _plain_labels(groups: Any) -> Any:
     labels, missing = open_groups(groups)
     if missing.any():
@@ -71,8 +103,10 @@ def _plain_labels(groups: Any) -> Any:
 
 
 def _sliceable(name: str, value: Any) -> Any:
-    """`value` as a Dask collection, or as an array that Dask can cut."""
-    if dask.is_collection(value) or name == "groups":
+    """`value`, checked, as something whose rows can be sliced."""
+    if dask.is_collection(value) or frames.is_frame(value) or name == "groups":
         return value
-    table = frames.Frame(name, value) if frames.is_frame(value) else open_array(name, value)
-    return table.read(range(table.n_rows))
+    table = open_array(name, value)
+    if isinstance(value, list | tuple) or names.column_names(value):
+        return value
+    return table.array if isinstance(table, Dense) else table.read(range(table.n_rows))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
+from xpreg.data import levels
+from xpreg.data.levels import Column, LevelSet
 from xpreg.errors import InputError
-
-Level: TypeAlias = str | int | float | bool
 
 ROUNDOFF = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 EPSILON = ROUNDOFF["float64"]
@@ -24,31 +23,6 @@ def wider(first: str, second: str) -> str:
 def listing(names: Sequence[object], most: int = 12) -> str:
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
-@dataclass(frozen=True)
-class Column:
-    """A named column. A categorical one has a feature for each level from `first_coded` on."""
-
-    name: str
-    levels: tuple[Level, ...] | None = None
-    first_coded: int = 1
-    #: Declared levels that no observation had.
-    unseen: tuple[Level, ...] = ()
-
-    @property
-    def features(self) -> tuple[str, ...]:
-        if self.levels is None:
-            return (self.name,)
-        return tuple(f"{self.name}[{level}]" for level in self.levels[self.first_coded :])
-
-    def observed(self, shares: Sequence[float]) -> Column:
-        """This column, knowing the mean of each of its features."""
-        if self.levels is None:
-            return self
-        shares = [1 - sum(shares)] * self.first_coded + list(shares)
-        pairs = zip(self.levels, shares, strict=True)
-        return replace(self, unseen=tuple(level for level, share in pairs if share < 1e-13))
 
 
 def feature_names(columns: Sequence[Column] | None) -> tuple[str, ...] | None:
@@ -79,19 +53,36 @@ class Schema:
     def feature_names(self) -> tuple[str, ...] | None:
         return feature_names(self.columns)
 
-    def observed(self, means: Sequence[float]) -> Schema:
-        """This schema, with the levels marked that the features' means show to be absent."""
-        shares = iter(means)
-        columns = [c.observed([next(shares) for _ in c.features]) for c in self.columns or ()]
-        return replace(self, columns=tuple(columns) or None)
+    @property
+    def has_levels(self) -> bool:
+        return any(column.levels is not None for column in self.columns or ())
+
+    def recoded(self, columns: tuple[Column, ...] | None) -> Schema:
+        """This schema, with other levels in its categorical columns."""
+        if columns is None or self.columns is None or columns == self.columns:
+            return self
+        start, roundoff = 0, []
+        for old, new in zip(self.columns, columns, strict=True):
+            roundoff += [self.roundoff[start] if old.levels is None else EPSILON] * new.n_features
+            start += old.n_features
+        return replace(self, columns=columns, roundoff=tuple(roundoff))
 
     def merge(self, other: Schema) -> Schema:
         if self == other:
             return self
+        if self.has_levels and self._kinds() == other._kinds():
+            columns = tuple(map(Column.merge, self.columns or (), other.columns or ()))
+            return self.recoded(columns)._merge_alike(other.recoded(columns))
+        return self._merge_alike(other)
+
+    def _kinds(self) -> list[tuple[str, bool]]:
+        return [(column.name, column.levels is None) for column in self.columns or ()]
+
+    def _merge_alike(self, other: Schema) -> Schema:
         if (self.n_features, self.columns) != (other.n_features, other.columns):
             raise InputError(
                 f"Cannot merge statistics over different columns: {self._features()} against "
-                f"{other._features()}. Give both the same columns and levels, in the same order."
+                f"{other._features()}. Give both the same columns, in the same order."
             )
         names = self.target_names and other.target_names and self.target_names != other.target_names
         if self.n_targets != other.n_targets or names:
@@ -121,6 +112,9 @@ class Tally:
     n_obs: int
     n_dropped: int
     log_weight: float
+    #: The levels that observations had, and those that dropped or weightless rows had.
+    observed: LevelSet = frozenset()
+    excluded: LevelSet = frozenset()
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -129,7 +123,14 @@ class Tally:
             self.n_obs + other.n_obs,
             self.n_dropped + other.n_dropped,
             self.log_weight + other.log_weight,
+            self.observed | other.observed,
+            self.excluded | other.excluded,
         )
+
+    def model_columns(self, intercept: bool) -> tuple[Column, ...] | None:
+        """The columns as a model of these rows codes them."""
+        columns = self.schema.columns
+        return columns and levels.code(columns, self.observed, self.excluded, intercept=intercept)
 
     @property
     def weighted(self) -> bool:

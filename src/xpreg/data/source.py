@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, threads
+from xpreg.data import levels
 from xpreg.data.groups import Groups
+from xpreg.data.levels import Column, LevelSet
 from xpreg.data.schema import Schema, Tally
-from xpreg.data.tables import Dense, Index, Table
+from xpreg.data.tables import Dense, Index, Table, as_key
 from xpreg.errors import InputError
 from xpreg.progress import SILENT, Progress
 
@@ -31,6 +33,27 @@ class Block(NamedTuple):
     X: Array
     y: Array
     weights: Array | None
+    #: What float64 leaves out of [X, y], where those hold integers past 2⁵³.
+    remainder: Array | None = None
+
+    def features(self, backend: Backend, shift: Array | None) -> Array:
+        """X − shift in float64, which rounds a large integer only after the subtraction."""
+        X = backend.cast(self.X)
+        if shift is None:
+            return X
+        return X - shift if self.remainder is None else X - shift + self.remainder[:, : X.shape[1]]
+
+    def targets(self, backend: Backend, shift: Array | None) -> Array:
+        """y − shift, in the same way."""
+        y = backend.cast(self.y)
+        if shift is None:
+            return y
+        return y - shift if self.remainder is None else y - shift + self.remainder[:, -y.shape[1] :]
+
+    def target(self, backend: Backend, number: int, shift: float) -> Array:
+        """One column of `targets`."""
+        y = backend.cast(self.y[:, number]) - shift
+        return y if self.remainder is None else y + self.remainder[:, self.X.shape[1] + number]
 
 
 def add(first: Any, second: Any) -> Any:
@@ -109,6 +132,24 @@ class Source(ABC):
     def count(self) -> Tally:
         return self.map_parts(operator.attrgetter("tally"), Tally.__add__)
 
+    def recoded(self, columns: tuple[Column, ...] | None) -> Source:
+        """These rows, with other levels in their categorical columns."""
+        if not self.schema.has_levels:
+            return self
+        change = operator.methodcaller("recoded", columns)
+        return Mapped(self, change, self.schema.recoded(columns))
+
+    def for_model(self, intercept: bool) -> Source:
+        """These rows with only the levels that have observations. It may take a pass."""
+        if not self.schema.has_levels:
+            return self
+        return self.recoded(self.count().model_columns(intercept))
+
+    def without_features(self) -> Source:
+        """These rows, for kernels that need only y and the weights."""
+        change = operator.methodcaller("without_features")
+        return Mapped(self, change, replace(self.schema, roundoff=(), columns=None))
+
     def reduce(
         self,
         kernel: Callable[..., T],
@@ -129,6 +170,24 @@ class Source(ABC):
             return backends.move(total, rows.algebra)
 
         return self.map_parts(over_part, combine)
+
+
+class Mapped(Source):
+    """Another source, each part of which goes through `change`."""
+
+    def __init__(self, source: Source, change: Callable[[Rows], Rows], schema: Schema) -> None:
+        self._source, self._change = source, change
+        self.backend, self.schema = source.backend, schema
+
+    def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
+        return self._source.map_parts(functools.partial(_changed, self._change, function), combine)
+
+    def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
+        return self._source.fold_parts(functools.partial(_changed, self._change, function), state)
+
+
+def _changed(change: Callable[[Rows], Rows], function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments[:-1], change(arguments[-1]))
 
 
 @dataclass(frozen=True)
@@ -167,7 +226,46 @@ class Rows(Source):
             return replace(self, index=index.start + index.step * positions, n_dropped=0)
         return replace(self, index=index[positions], n_dropped=0)
 
+    def recoded(self, columns: tuple[Column, ...] | None) -> Rows:
+        if columns is None or columns == self.schema.columns:
+            return self
+        return replace(self, X=self.X.recoded(columns), schema=self.schema.recoded(columns))
+
+    def for_model(self, intercept: bool) -> Rows:
+        if not self.schema.has_levels:
+            return self
+        columns = self.schema.columns or ()
+        return self.recoded(levels.code(columns, *self.level_sets(), intercept=intercept))
+
+    def without_features(self) -> Rows:
+        schema = replace(self.schema, roundoff=(), columns=None)
+        return replace(self, X=Dense(HOST.zeros(self.X.n_rows, 0), HOST), schema=schema)
+
+    def observations(self) -> Rows:
+        """The rows that have a positive weight."""
+        if self.weights is None or self.weights.home.traced or self.backend.traced:
+            return self
+        positive = backends.move(self._weights_alone().map_rows(_is_positive), HOST)
+        return self if positive.all() else self.select(HOST.xp.flatnonzero(positive))
+
+    def predictable(self) -> Rows:
+        """The rows that have none of the columns' `unseen` levels."""
+        if (unseen := self.X.unseen_rows()) is None:
+            return self
+        return self.select(HOST.xp.flatnonzero(~unseen[as_key(self.index)]))
+
+    def _weights_alone(self) -> Rows:
+        assert self.weights is not None
+        schema = replace(self.schema, roundoff=(), columns=None, n_targets=0)
+        return replace(self, schema=schema, X=self.weights, y=None, weights=None, progress=SILENT)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether X or y holds integers past 2⁵³."""
+        return bool(self.X.long_columns or (self.y is not None and self.y.long_columns))
+
     def snapshot(self) -> Rows:
+        """A copy of the numbers, which knows neither levels nor remainders."""
         X, y, weights = (t and t.snapshot() for t in (self.X, self.y, self.weights))
         return replace(self, X=X or self.X, y=y, weights=weights)
 
@@ -181,7 +279,7 @@ class Rows(Source):
     def read(self, index: Index | None = None, *, visited: int | None = None) -> Block:
         """`visited` is how many of the rows will be used, where that is not all of them."""
         index = self.index if index is None else index
-        if (sizes := _READS.get()) is not None and self.y is not None:
+        if (sizes := _READS.get()) is not None and self.y is not None and self.X.width:
             sizes.append(len(index) if visited is None else visited)
         X, y, weights = (
             None if table is None else backends.move(table.read(index), self.backend)
@@ -189,7 +287,11 @@ class Rows(Source):
         )
         if weights is not None and weights.ndim > 1:
             weights = weights[:, 0]
-        return Block(_as_columns(X), _as_columns(y), weights)
+        remainder = None
+        if self.is_long:
+            parts = [table.remainder(index) for table in (self.X, self.y) if table is not None]
+            remainder = backends.move(HOST.xp.concat(parts, axis=1), self.backend)
+        return Block(_as_columns(X), _as_columns(y), weights, remainder)
 
     def block_rows(self, least: int = _LEAST_BLOCK_ROWS) -> int:
         size = max(self.backend.block_bytes, self.X.read_bytes)
@@ -233,15 +335,27 @@ class Rows(Source):
         """The counts. Taking them checks the weights."""
         n_obs, log_weight = len(self), 0.0
         if self.weights is not None and len(self):
-            weights = replace(self, X=self.weights, y=None, weights=None, progress=SILENT)
-            alone = replace(weights, schema=replace(self.schema, roundoff=(), n_targets=0))
-            invalid, positive, logs = backends.move(alone.reduce(_count_weights), HOST)
+            counts = self._weights_alone().reduce(_count_weights)
+            invalid, positive, logs = backends.move(counts, HOST)
             if invalid:
                 self.check_values()
             n_obs, log_weight = int(positive), float(logs)
-        return Tally(self.schema, len(self) + self.n_dropped, n_obs, self.n_dropped, log_weight)
+        n_rows = len(self) + self.n_dropped
+        return Tally(self.schema, n_rows, n_obs, self.n_dropped, log_weight, *self.level_sets())
+
+    def level_sets(self) -> tuple[LevelSet, LevelSet]:
+        """The levels that the observations have, and those that only the other rows have."""
+        if not self.schema.has_levels:
+            return frozenset(), frozenset()
+        index = self.observations().index
+        if (observed := self.X.levels_in(index)) is None:
+            return levels.declared(self.schema.columns), frozenset()
+        if len(index) == len(self) + self.n_dropped:
+            return observed, frozenset()
+        return observed, (self.X.levels_in(range(self.X.n_rows)) or observed) - observed
 
     def check_values(self, *, allow_missing: bool = False) -> None:
+        """`allow_missing` lets through whatever is not finite."""
         size = self.block_rows()
         named = [
             ("sample_weight", self.weights, None),
@@ -260,7 +374,7 @@ class Rows(Source):
         xp = HOST.xp
         with table.home.scope():
             values = _as_columns(backends.move(table.read(index), HOST))
-        bad = xp.isinf(values) if allow_missing else ~xp.isfinite(values)
+        bad = ~xp.isfinite(values) & (not allow_missing)
         if name == "sample_weight":
             bad |= values < 0
         if not xp.any(bad):
@@ -281,6 +395,10 @@ class Rows(Source):
 
 def _as_columns(array: Array) -> Array:
     return array if array is None or array.ndim == 2 else array[:, None]
+
+
+def _is_positive(backend: Backend, block: Block) -> Array:
+    return backend.cast(block.X)[:, 0] > 0
 
 
 def _count_weights(backend: Backend, block: Block) -> tuple[Array, Array, Array]:

@@ -9,8 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from xpreg.data.groups import Groups, open_groups
-from xpreg.data.memory import Reading, open_rows, require_target
+from xpreg.backends import dask
+from xpreg.data.alignment import Mismatches, row_labels
+from xpreg.data.groups import open_groups
+from xpreg.data.memory import ROLES, Reading, open_rows, require_target
 from xpreg.data.schema import feature_names, listing
 from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
 from xpreg.data.tables import Index
@@ -62,7 +64,9 @@ class Stream(Source):
                 "once. Pass a list, or a function that returns a fresh iterator."
             )
         self._batches, self._progress = batches, progress
+        groups = dask.in_memory({"groups": groups})["groups"]
         self._groups = None if groups is None else open_groups(groups)
+        self._group_index = row_labels(groups)
         self._reading = replace(reading, declared_levels=True)
         self._n_rows: int | None = None
         self._started: Iterator[_Part] | None = None
@@ -118,13 +122,14 @@ class Stream(Source):
             yield from self._held
             return
         batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
-        n_rows, clock = 0, time.perf_counter()
+        n_rows, mismatches, clock = 0, Mismatches(), time.perf_counter()
         for number, batch in enumerate(batches):
             waited = time.perf_counter() - clock
             place = batch.place if isinstance(batch, Batch) else f"batch {number}"
             with located(place):
                 rows = self._open(batch, n_rows)
             if rows is not None:
+                mismatches += self._compare_indexes(batch, slice(n_rows, n_rows + rows.X.n_rows))
                 n_rows += rows.X.n_rows
                 owned = isinstance(batch, Batch)
                 if self._held is not None and owned and n_rows * rows.schema.width <= _HELD_VALUES:
@@ -134,6 +139,14 @@ class Stream(Source):
                 yield _hand_over(place, rows, waited, owned=owned)
             clock = time.perf_counter()
         self._check_length(n_rows)
+        mismatches.require_one_order()
+
+    def _compare_indexes(self, batch: Any, span: slice) -> Mismatches:
+        roles = zip(ROLES, batch, strict=False)
+        labels = {name: row_labels(value) for name, value in roles}
+        if self._group_index is not None:
+            labels["groups"] = self._group_index[span]
+        return Mismatches.of_labels(labels)
 
     def _open(self, batch: Any, first_row: int) -> Rows | None:
         if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
@@ -141,13 +154,13 @@ class Stream(Source):
                 "A batch must be (X, y), (X, y, weights) or (X, y, weights, groups); "
                 f"got {type(batch).__name__}."
             )
-        X, y, weights, groups = (*batch, None, None)[:4]
+        given = dict(zip(ROLES, (*batch, None, None), strict=False))
+        X, y, weights, groups = dask.in_memory(given).values()
         require_target(y)
         if _length(X) == 0 == _length(y):
             return None
         if self._groups is not None:
-            span = slice(first_row, first_row + (_length(X) or 0))
-            groups = Groups(self._groups.labels[span], self._groups.missing[span])
+            groups = self._groups.select(slice(first_row, first_row + (_length(X) or 0)))
         numbering = batch.numbering if isinstance(batch, Batch) else None
         rows = open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
         if rows.X.columns and not rows.schema.columns:
@@ -181,7 +194,7 @@ def _hand_over(place: str, rows: Rows, waited: float, *, owned: bool) -> _Part:
     if owned:
         return _Part(place, rows, overlap=True)
     copy_seconds = 8 * rows.X.n_rows * rows.schema.width / _COPY_BYTES_PER_SECOND
-    if waited < copy_seconds + _HANDOVER_SECONDS:
+    if waited < copy_seconds + _HANDOVER_SECONDS or rows.schema.has_levels or rows.is_long:
         return _Part(place, rows, overlap=False)
     with located(place):
         return _Part(place, rows.snapshot(), overlap=True)

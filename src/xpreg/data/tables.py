@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, host
-from xpreg.data.schema import EPSILON, ROUNDOFF, Column
+from xpreg.data import integers, names
+from xpreg.data.levels import Column, LevelSet
+from xpreg.data.schema import EPSILON, ROUNDOFF, feature_names, listing
 from xpreg.errors import InputError, InputTypeError
 
 #: Row numbers: a range, or an integer array on the host.
@@ -36,7 +40,32 @@ class Table(ABC):
 
     @property
     def roundoff(self) -> tuple[float, ...]:
-        return (ROUNDOFF.get(self.dtype or "", EPSILON),) * self.width
+        plain = ROUNDOFF.get(self.dtype or "", EPSILON)
+        if not self.long_columns:
+            return (plain,) * self.width
+        long = set(self.long_columns)
+        return tuple(integers.ROUNDOFF if j in long else plain for j in range(self.width))
+
+    @property
+    def long_columns(self) -> Sequence[int]:
+        """The positions of the features that hold integers past 2⁵³."""
+        return ()
+
+    def remainder(self, rows: Index) -> Array:
+        """What float64 leaves out of these rows, as a 2-D host array."""
+        return HOST.zeros(len(rows), self.width)
+
+    def levels_in(self, rows: Index) -> LevelSet | None:
+        """The categorical levels that these rows have, or None where the table cannot tell."""
+        return None
+
+    def unseen_rows(self) -> Array | None:
+        """A mask of the rows that have one of the columns' `unseen` levels, if any may."""
+        return None
+
+    def recoded(self, columns: tuple[Column, ...]) -> Table:
+        """This table, with other levels in its categorical columns."""
+        raise InputError("X must be a frame, as in the other batches, to be coded like them.")
 
     @abstractmethod
     def read(self, rows: Index) -> Array:
@@ -59,6 +88,46 @@ class Dense(Table):
             return self.home.slice_rows(self.array, rows)
         return self.home.take_rows(self.array, self.home.from_host(rows))
 
+    @functools.cached_property
+    def long_columns(self) -> Sequence[int]:
+        home = self.home
+        if self.dtype or home.traced or not (kind := home.dtype_name(self.array)).endswith("int64"):
+            return ()
+        if kind == "uint64" and home != HOST:  # Not every library can compare these.
+            return range(self.width)
+        with home.scope():
+            return _long_columns(self.array, home)
+
+    def remainder(self, rows: Index) -> Array:
+        if not self.long_columns:
+            return super().remainder(rows)
+        values = host.xp.asarray(backends.move(Dense.read(self, rows), HOST))
+        return integers.remainder(values).reshape(len(rows), self.width)
+
+
+def _long_columns(array: Array, home: Backend) -> list[int]:
+    xp = home.xp
+    if 0 in array.shape or not integers.is_beyond_float(xp.min(array), xp.max(array)):
+        return []
+    ends = backends.move((xp.min(array, axis=0), xp.max(array, axis=0)), HOST)
+    pairs = zip(*(host.xp.asarray(end).reshape(-1) for end in ends), strict=True)
+    return [j for j, pair in enumerate(pairs) if integers.is_beyond_float(*pair)]
+
+
+class Objects(Dense):
+    """Python numbers as floats. Some are integers that the floats have rounded."""
+
+    def __init__(self, array: Array, remainders: Array) -> None:
+        super().__init__(array, HOST)
+        self._remainders = remainders.reshape(self.n_rows, self.width)
+
+    @functools.cached_property
+    def long_columns(self) -> Sequence[int]:
+        return list(host.xp.flatnonzero(self._remainders.any(axis=0)))
+
+    def remainder(self, rows: Index) -> Array:
+        return self._remainders[as_key(rows)]
+
 
 class Masked(Dense):
     gap = "a masked value (or NaN)"
@@ -75,8 +144,37 @@ class Sparse(Table):
     def read(self, rows: Index) -> Array:
         return self._matrix[as_key(rows)].toarray()
 
+    @functools.cached_property
+    def long_columns(self) -> Sequence[int]:
+        values, limit = self._matrix.data, integers.LIMIT
+        if not values.dtype.name.endswith("int64"):
+            return ()
+        return sorted(set(self._matrix.indices[(values > limit) | (values < -limit)]))
+
+    def remainder(self, rows: Index) -> Array:
+        return integers.remainder(self.read(rows)) if self.long_columns else super().remainder(rows)
+
     def snapshot(self) -> Table:
         return Sparse(self._matrix.copy())
+
+
+class Reordered(Table):
+    """The columns of another table that are at `order`."""
+
+    def __init__(self, table: Table, order: Sequence[int]) -> None:
+        super().__init__((table.n_rows, len(order)), table.dtype)
+        self.home, self.gap = table.home, table.gap
+        self._table, self._order = table, host.xp.asarray(order)
+
+    def read(self, rows: Index) -> Array:
+        return self.home.xp.take(self._table.read(rows), self.home.from_host(self._order), axis=1)
+
+    @property
+    def long_columns(self) -> Sequence[int]:
+        return list(host.xp.flatnonzero(host.xp.isin(self._order, self._table.long_columns)))
+
+    def remainder(self, rows: Index) -> Array:
+        return self._table.remainder(rows)[:, self._order]
 
 
 def _float_name(dtype: str) -> str | None:
@@ -85,8 +183,30 @@ def _float_name(dtype: str) -> str | None:
     return "float64" if "float" in dtype else None
 
 
-def open_array(name: str, value: Any) -> Table:
-    """`value`, which is anything but a frame, as a table."""
+def find_columns(name: str, own: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each of `wanted` is among the columns `own`."""
+    places = {label: place for place, label in enumerate(own)}
+    if len(places) < len(own):
+        raise InputError(f"{name} has two columns of one name. Rename one.")
+    if absent := [label for label in wanted if label not in places]:
+        raise InputError(f"{name} lacks the column {listing(absent)}. It has {listing(own)}.")
+    return [places[label] for label in wanted]
+
+
+def open_array(name: str, value: Any, columns: tuple[Column, ...] | None = None) -> Table:
+    """`value`, which is anything but a frame, as a table. Named columns are found by name."""
+    own = names.column_names(value)
+    table = _open_values(name, getattr(value, "__wrapped__", value))
+    if own is None or len(own) != table.width:
+        return table
+    order = find_columns(name, own, feature_names(columns) or own)
+    if order != list(range(table.width)):
+        table = Reordered(table, order)
+    table.columns = columns or tuple(map(Column, own))
+    return table
+
+
+def _open_values(name: str, value: Any) -> Table:
     if host.is_sparse(value):
         _check_kind(name, value.shape, value.dtype.name)
         return Sparse(value)
@@ -94,7 +214,12 @@ def open_array(name: str, value: Any) -> Table:
     home = backends.of(value) or HOST
     array = _host_array(name, value) if home is HOST and not masked else value
     _check_kind(name, array.shape, home.dtype_name(array))
-    return Masked(array, home) if masked else Dense(array, home)
+    if masked:
+        return Masked(array, home)
+    listed = isinstance(value, list | tuple) or (home is HOST and getattr(value, "dtype", 0) == "O")
+    if listed and array.dtype == float and (abs(array) >= integers.LIMIT).any():
+        return Objects(array, integers.remainder(host.xp.asarray(value, dtype=object)))
+    return Dense(array, home)
 
 
 def _host_array(name: str, value: Any) -> Array:

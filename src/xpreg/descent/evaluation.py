@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend
-from xpreg.data import Block, Reading, open_source
+from xpreg.data import Block, Reading, names, open_source
 from xpreg.data.schema import ROUNDOFF, wider
 from xpreg.descent.objective import Model, cost_kernel, gradient_kernel, penalty_gradient
 from xpreg.descent.scale import HUBER_THRESHOLD, robust_scale
@@ -58,8 +57,10 @@ def log_likelihood(
 ) -> Array:
     """log L = −(n/2) log(2πσ²) − J/σ² + ½ Σ log weightᵢ, summed over targets."""
     at = _Evaluation(coef, intercept, X, y, sample_weight, Problem(), noise_variance)
+    targets = at.source.schema.target_names
+    variances = names.vector_by_name("noise_variance", noise_variance, targets)
     with at.backend.scope():
-        xp, variance = at.algebra.xp, at.parameter(noise_variance)
+        xp, variance = at.algebra.xp, at.parameter(variances)
         shaped = tuple(variance.shape) in ((), (at.source.schema.n_targets,))
         if not shaped or not (at.backend.traced or xp.all(variance > 0)):
             raise InputError("noise_variance must be positive: one number, or one for each target.")
@@ -74,16 +75,24 @@ def _observation_kernel(backend: Backend, block: Block) -> tuple[Array, Array]:
     return xp.sum(backend.cast(weights > 0)), xp.sum(xp.log(xp.where(weights > 0, weights, 1.0)))
 
 
+def _n_slopes(coef: Any) -> int:
+    shape = tuple(getattr(coef, "shape", None) or names.numbers(coef).shape)
+    return int(shape[-1]) if shape else 0
+
+
 class _Evaluation:
     def __init__(
         self, coef: Any, intercept: Any, X: Any, y: Any, weights: Any, problem: Problem, *more: Any
     ) -> None:
         home = backends.common(X, y, weights, coef, intercept, *more)
         reading = Reading(None if home is HOST else home, differentiable=True)
-        source = open_source(X, y, weights, reading=reading)
-        if getattr(coef, "shape", ())[-1:] == (source.schema.n_features + 1,):
+        source = open_source(X, y, weights, reading=reading).for_model(intercept=True)
+        if source.schema.has_levels and _n_slopes(coef) == source.schema.n_features + 1:
             # A fit without an intercept has a coefficient for the reference level too.
-            source = open_source(X, y, weights, reading=replace(reading, reference_level=False))
+            source = source.for_model(intercept=False)
+        features, targets = source.schema.feature_names, source.schema.target_names
+        coef = names.coefficients_by_name("coef", coef, features, targets)
+        intercept = names.vector_by_name("intercept", intercept, targets)
         self.source = source
         self.backend, self.algebra, self.problem = source.backend, source.algebra, problem
         if not self.backend.traced:
@@ -98,7 +107,7 @@ class _Evaluation:
     def parameter(self, value: Any) -> Array:
         if value is None:
             raise InputError("A parameter is None. For no intercept, pass 0.")
-        value = HOST.xp.asarray(value, dtype=float) if backends.of(value) is None else value
+        value = names.numbers(value) if backends.of(value) is None else value
         return self.algebra.cast(backends.move(value, self.algebra))
 
     def _split(self, coef: Array, intercept: Array) -> list[Model]:

@@ -11,15 +11,25 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import Summary, System, pilot, summarise
 from xpreg.closed_form.moments import Origin, design
+from xpreg.closed_form.rounding import storage_noise
 from xpreg.data import EPSILON, Block, Rows, Source, Tally
+from xpreg.descent.conditioning import least_eigenvalue
+from xpreg.descent.objective import weighted
+from xpreg.errors import TooLargeError
 from xpreg.factor import factor_bytes, fits_in_memory
 from xpreg.linalg import column_norms, nonzero
 from xpreg.problem import Problem
 
 _NARROW = 256
+#: Whitening this many columns costs about one gradient pass.
+_COLUMNS_PER_PASS = 32
+_LEAST_PATIENCE = 30
+_MOST_PASSES = 2000
+#: Columns this many standard deviations from zero are shifted before they meet a coefficient.
+_FAR = 1e3
 
 
 class Coordinates(NamedTuple):
@@ -86,9 +96,62 @@ class Geometry:
             return
         self.survey = source.map_parts(_survey, Survey.__add__)
         self.survey.tally.require_observations()
-        # With more columns than rows, only whitening leads to the slopes of least norm.
-        if self.survey.tally.n_obs <= source.schema.n_features + 1 and self.can_whiten:
+        wide = self.survey.tally.n_obs <= source.schema.n_features + 1
+        # Only the factor gives the slopes of least norm, and tells what a constant column means.
+        if self.can_whiten and (wide or self._has_constant_column()):
             self.whiten()
+        elif wide and not problem.alpha:
+            raise TooLargeError(
+                f"With {source.schema.n_features:,} columns and so few rows, many slopes fit "
+                "equally well, and the factor that finds those of least norm would not fit in "
+                "memory. Add a ridge penalty with alpha=."
+            )
+
+    def _has_constant_column(self) -> bool:
+        if self.problem.alpha and self.problem.fit_intercept:
+            return False
+        xp, survey, width = self.backend.xp, self.survey, self.source.schema.n_features
+        spread, level = survey.spread[:width], xp.abs(survey.shift[:width])
+        tall = xp.asarray(True, device=self.backend.device)
+        roundoff = self.backend.from_host(HOST.xp.asarray(survey.tally.schema.roundoff))
+        flat = storage_noise(xp, roundoff, spread, level, tall).flat
+        return bool(xp.any(flat | (spread == 0)))
+
+    @property
+    def patience(self) -> int:
+        """How many passes cost as much as whitening would."""
+        return max(_LEAST_PATIENCE, self.source.schema.n_features // _COLUMNS_PER_PASS)
+
+    @functools.cached_property
+    def shift(self) -> Array | None:
+        """What to subtract from X, where its offsets would cost digits."""
+        xp, width = self.backend.xp, self.source.schema.n_features
+        typical, spread = self.survey.shift[:width], self.survey.spread[:width]
+        return typical if xp.any((xp.abs(typical) > _FAR * spread) & (spread > 0)) else None
+
+    @functools.cached_property
+    def least_curvature(self) -> float:
+        """A lower bound for the squared cost in scaled columns. Where it finds none, it whitens.
+
+        It is taken about the means, which only lowers it, and so shows a hidden constant too.
+        """
+        backend, survey, whitens = self.backend, self.survey, self.can_whiten
+        scaling, centre, free = self.coordinates(self.shift)
+        penalty = self.problem.alpha / survey.weight * scaling**2
+        if whitens and not free:
+            penalty = 0 * penalty
+        elif not free:
+            centre = 0 * centre if self.shift is None else -self.shift
+
+        def multiply(vector: Array) -> Array:
+            sums = self.source.reduce(_curvature_kernel, self.shift, centre, scaling * vector)
+            return scaling * sums / survey.weight + penalty * vector
+
+        most = self.patience if whitens else _MOST_PASSES
+        bound = least_eigenvalue(backend, multiply, backend.cast(scaling > 0), most)
+        if not bound and whitens:
+            self.whiten()
+        return max(bound, float(backend.xp.min(penalty)))
 
     @property
     def can_whiten(self) -> bool:
@@ -115,10 +178,8 @@ class Geometry:
             matrix = self.system.whitener * math.sqrt(survey.weight)
         else:
             sizes = self.sizes[:width]
-            roundoff = xp.asarray(
-                survey.tally.schema.roundoff, dtype=sizes.dtype, device=self.backend.device
-            )
-            varies = sizes > 2 * roundoff * xp.abs(survey.shift[:width])
+            # Less than this is the survey's own rounding of a constant.
+            varies = sizes > 1e-6 * EPSILON * xp.abs(survey.shift[:width])
             curvature = sizes**2 + self.problem.alpha / survey.weight
             matrix = xp.where(varies, 1 / xp.sqrt(nonzero(self.backend, curvature)), 0.0)
         return Coordinates(matrix, centre, float(self.problem.fit_intercept))
@@ -127,6 +188,15 @@ class Geometry:
     def noise(self) -> float:
         """The relative rounding of a gradient in these coordinates."""
         return EPSILON * (1.0 if self.system is None else self.system.amplification)
+
+
+def _curvature_kernel(
+    backend: Backend, block: Block, shift: Array | None, centre: Array, coef: Array
+) -> Array:
+    """(X − centre)ᵀ · weights · (X − centre) · coef, with `centre` measured from `shift`."""
+    X = block.features(backend, shift)
+    pulls = weighted(backend, block, X @ coef - backend.xp.vecdot(centre, coef))
+    return backend.inner(pulls, X) - centre * backend.xp.sum(pulls)
 
 
 def _survey(rows: Rows) -> Survey:

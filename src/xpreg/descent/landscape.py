@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
-from xpreg.backends import Array
-from xpreg.data import EPSILON
+from xpreg.backends import Array, Backend
+from xpreg.data import EPSILON, Block
+from xpreg.descent.baseline import Baseline
 from xpreg.descent.geometry import Geometry
 from xpreg.descent.objective import Model, penalty_gradient, sums_kernel
 from xpreg.descent.scale import robust_scale
 from xpreg.linalg import norm
 from xpreg.problem import require_moderate
 
-#: Columns this many standard deviations from zero are shifted before they meet a coefficient.
-_FAR = 1e3
 _TINY = 1e-140
+#: In widths of the loss.
+_FAR_LEVEL = 1e3
 
 
 class Findings(NamedTuple):
@@ -48,14 +50,14 @@ class Landscape:
         self.loss = self.problem.loss.for_target(target)
         xp, survey, width = self.backend.xp, geometry.survey, self.source.schema.n_features
         shifted = shifted and self.problem.fit_intercept
-        typical, spread = survey.shift[:width], survey.spread[:width]
-        far = shifted and bool(xp.any((xp.abs(typical) > _FAR * spread) & (spread > 0)))
-        self.shift = typical if far else None
-        self.level = float(survey.shift[width + target]) if shifted and self.loss.convex else 0.0
+        self.shift = geometry.shift if shifted else None
+        self._moves_level = shifted and self.loss.convex
+        self.level = float(survey.shift[width + target]) if self._moves_level else 0.0
         self.target_size = float(geometry.sizes[width + target])
         require_moderate("y", self.target_size)
+        self.target_spread = float(survey.spread[width + target]) or self.target_size
         self.coordinates = geometry.coordinates(self.shift)
-        self._feature_sizes = xp.hypot(spread, self.coordinates.centre)
+        self._feature_sizes = xp.hypot(survey.spread[:width], self.coordinates.centre)
 
     def model(self, coef: Array, intercept: Array) -> Model:
         xp = self.backend.xp
@@ -70,7 +72,25 @@ class Landscape:
         """(coef, intercept), which `model` undoes."""
         coef = model.point[1:]
         shifted = 0.0 if self.shift is None else self.backend.xp.vecdot(self.shift, coef)
-        return coef, (self.level - shifted) + model.point[0]
+        return coef, (model.level - shifted) + model.point[0]
+
+    def relevelled(self, model: Model) -> Model:
+        """The same plane, with y measured from the plane's own height, if that is far from it.
+
+        A level among outliers would round away the other targets.
+        """
+        height = float(model.point[0])
+        if not (self._moves_level and abs(height) > _FAR_LEVEL * (model.width or math.inf)):
+            return model
+        level = model.level + height
+        first = model.point[:1] - (level - model.level)
+        return model._replace(point=self.backend.xp.concat([first, model.point[1:]]), level=level)
+
+    def adopt_factor(self) -> bool:
+        """Change to whitened coordinates, if the geometry has made a factor meanwhile."""
+        if due := self.geometry.system is not None and self.coordinates.matrix.ndim == 1:
+            self.coordinates = self.geometry.coordinates(self.shift)
+        return due
 
     def least_squares(self) -> Model:
         """The least-squares plane or, where there is no factor, the target's mean."""
@@ -128,12 +148,36 @@ class Landscape:
         """
         allowed = max(tolerance, self.geometry.noise) * here.slope
         if self.problem.is_squared:
-            return max(allowed, tolerance * self.target_size, self.rounding(here.model))
+            return max(allowed, tolerance * self.target_spread, self.rounding(here.model))
         return allowed
 
-    def is_optimum(self, here: Findings, tolerance: float) -> bool:
-        stationary = norm(self.backend, here.gradient) <= self.allowance(here, tolerance)
-        return stationary or self.fits_exactly(here)
+    def is_optimum(self, here: Findings, tolerance: float, *, stationary: bool = True) -> bool:
+        """Without `stationary`, only an exact fit counts."""
+        size, exact = norm(self.backend, here.gradient), self.fits_exactly(here)
+        if not (exact or (stationary and size <= self.allowance(here, tolerance))):
+            return False
+        if not self.loss.convex and here.slope == 0 and self.baseline.perfect() < here.cost:
+            return False  # Far from every target, a bounded loss is flat.
+        # Columns that are only scaled may hide a long way behind a small gradient.
+        curvature = self.least_curvature()
+        tolerance *= math.sqrt(min(1.0, curvature))
+        return curvature > 0 and (exact or size <= self.allowance(here, tolerance))
+
+    def least_curvature(self) -> float:
+        """Of the squared cost in these coordinates, or zero where no bound is known."""
+        if self.coordinates.matrix.ndim == 2:
+            return 1.0
+        bound = 0.0 if self.geometry.system is not None else self.geometry.least_curvature
+        return bound if self.geometry.system is None else 0.0
+
+    @functools.cached_property
+    def baseline(self) -> Baseline:
+        return Baseline(self.source, self.loss, self.target, self.level)
+
+    def least_target(self) -> float:
+        """The least magnitude of a target that is not zero."""
+        source = self.source.without_features()
+        return float(source.reduce(_least_target_kernel, combine=min, target=self.target))
 
     def scale(self, model: Model, guess: float, tolerance: float) -> float:
         """A robust standard deviation of the residuals."""
@@ -152,3 +196,9 @@ class Landscape:
         xp, centre = self.backend.xp, self.coordinates.free * self.coordinates.centre
         level = model.point[:1] + xp.vecdot(centre, model.point[1:] - coef)
         return model._replace(point=xp.concat([level, coef]))
+
+
+def _least_target_kernel(backend: Backend, block: Block, *, target: int) -> Array:
+    xp = backend.xp
+    sizes = xp.concat([xp.abs(backend.cast(block.y[:, target])), backend.zeros(1)])
+    return xp.min(xp.where(sizes > 0, sizes, xp.inf))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from xpreg.descent.landscape import Findings, Landscape
@@ -10,11 +11,11 @@ from xpreg.descent.scale import HUBER_THRESHOLD
 
 #: The least and the most that a stage narrows by.
 _SHRINK, _LEAP = 8.0, 1e3
-_MOST_THRESHOLDS = 60
 #: Residuals this small beside the target may only be ties, and a start that narrow would stall.
 _COLLAPSED = 1e-3
-#: Ties shrink the scale without end. This share of the first scale is narrow enough.
-_FINEST = 1e-12
+#: Ties shrink the scale without end. These shares of the first scale, which outliers may swell,
+#: and of the least target are narrow enough.
+_FINEST, _FINEST_OF_TARGET = 1e-12, 1e-13
 
 
 class Narrowing:
@@ -27,7 +28,9 @@ class Narrowing:
     def __init__(self, landscape: Landscape, start: Model, tolerance: float) -> None:
         self._landscape, self._tolerance = landscape, tolerance
         self._goal = landscape.loss.own_width
-        self._change, self._stages = 1.0, 0
+        self._change = 1.0
+        #: In logarithms, how far Huber's last threshold was from agreeing, and how far it moved.
+        self._miss = self._step = 0.0
         self.width: float | None = None
         self.final, self._careful = True, False
         if landscape.loss.bends:
@@ -51,16 +54,23 @@ class Narrowing:
 
     def advance(self, here: Findings) -> None:
         assert self.width is not None
-        landscape, self._stages = self._landscape, self._stages + 1
-        floor = max(1024 * landscape.rounding(here.model), _FINEST * self._first)
+        landscape = self._landscape
+        finest = self._finest if self.width < _LEAP * _FINEST * self._first else 0.0
+        floor = max(1024 * landscape.rounding(here.model), finest)
         if self._goal is None:
             self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
             # No row pulls harder than the threshold, so one too small would yield to the penalty.
             firm = min(2 * landscape.penalty_pull(here.model), _COLLAPSED * self._first)
-            width = max(HUBER_THRESHOLD * self._scale, self.width / _LEAP, floor / 2, firm)
-            self._change, self.width = min(1.0, abs(math.log(width / self.width))), width
-            settled = self._change <= 100 * self._tolerance + floor / width
-            self.final = settled or self._stages >= _MOST_THRESHOLDS
+            least = max(self.width / _LEAP, floor / 2, firm)
+            self._miss, previous = (
+                math.log(max(HUBER_THRESHOLD * self._scale, least) / self.width),
+                self._miss,
+            )
+            self._change = min(1.0, abs(self._miss))
+            self.final = self._change <= 100 * self._tolerance + floor / self.width
+            step = self._miss if self.final else self._extrapolated(previous)
+            width = max(self.width * math.exp(step), least)
+            self._step, self.width = math.log(width / self.width), width
             return
         if self.width * _SHRINK**2 > self._scale:
             self._scale = landscape.scale(here.model, self._scale, 0.5)
@@ -72,6 +82,21 @@ class Narrowing:
         leap = _SHRINK if self._careful else min(max(self.width / self._scale, _SHRINK), _LEAP)
         self.width = max(self.width / leap, self._goal or floor / 2)
         self.final = self.width == self._goal
+
+    @functools.cached_property
+    def _finest(self) -> float:
+        return min(_FINEST * self._first, _FINEST_OF_TARGET * self._landscape.least_target())
+
+    def _extrapolated(self, previous: float) -> float:
+        """Outliers pull the fit in proportion to the threshold, so its misses shrink slowly.
+
+        Then a secant through the last two takes over, and at most doubles the step.
+        """
+        ratio = self._miss / previous if previous else 0.0
+        if ratio < 0.5:
+            return self._miss
+        stretch = min(2.0, ratio / (1 - ratio)) if ratio < 1 else 2.0
+        return max(self._miss, stretch * self._step, key=abs)
 
     def retreat(self) -> bool:
         """Start again, once and in smaller stages, where narrowing outran some light rows."""

@@ -36,8 +36,10 @@ class Sums(NamedTuple):
 
 def predict(backend: Backend, block: Block, model: Model) -> tuple[Array, Array, Array]:
     """The features, predictions and targets that a loss is given."""
-    X = backend.cast(block.X) if model.shift is None else backend.cast(block.X) - model.shift
-    target = backend.cast(block.y[:, model.target]) - model.level
+    X, target = (
+        block.features(backend, model.shift),
+        block.target(backend, model.target, model.level),
+    )
     return X, X @ model.point[1:] + model.point[0], target
 
 

@@ -94,6 +94,7 @@ class PlainGradientDescent(Descent):
                 fixed = _Fixed(here.model, landscape.problem.alpha / n_rows, free)
                 advance = functools.partial(self._sweep, rule, fixed, self.batch_size)
                 position = landscape.source.fold_parts(advance, position)
+            landscape.adopt_factor()
             before, here = here, _read(landscape, here.model._replace(point=position.point))
             guard.check(before, here, epoch)
             yield Iterate(here, landscape.is_optimum(here, self.tol))

@@ -17,9 +17,6 @@ from xpreg.descent.variance_reduction import Sweeps
 from xpreg.errors import InputError
 from xpreg.linalg import norm
 
-#: Whitening this many columns costs about one gradient pass.
-_COLUMNS_PER_PASS = 32
-_LEAST_PATIENCE = 30
 #: Where rounding stops all progress, a gradient this small beside the slopes is the optimum.
 _ROUNDED_GRADIENT = 1e-5
 
@@ -88,34 +85,25 @@ class _Search:
 
     def _converged(self) -> bool:
         landscape, here, narrowing = self._landscape, self._here, self._narrowing
-        if not narrowing.final:
-            return landscape.fits_exactly(here)
-        if not landscape.is_optimum(here, narrowing.tolerance):
-            return False
-        if landscape.geometry.system is not None or not landscape.problem.is_squared:
-            return True
-        # Columns that are only scaled may hide a long way behind a small gradient.
-        direction = self._curvature.direction(here.gradient)
-        excess = -float(landscape.backend.xp.vecdot(direction, here.gradient))
-        return math.sqrt(abs(excess)) <= landscape.allowance(here, narrowing.tolerance)
+        return landscape.is_optimum(here, narrowing.tolerance, stationary=narrowing.final)
 
     def _at_rounding_level(self) -> bool:
         here, landscape = self._here, self._landscape
         # Within a narrow bend, the rounding of a prediction moves the slope a long way.
         blur = landscape.rounding(here.model) / (here.model.width or math.inf)
         allowed = max(_ROUNDED_GRADIENT, 100 * landscape.geometry.noise, 4 * blur) * here.slope
-        vanished = here.slope <= 1e-6 * self._first_slope
+        vanished = 0 < here.slope <= 1e-6 * self._first_slope
         vanished = vanished or here.residual <= 1e4 * landscape.rounding(here.model)
-        return vanished or norm(landscape.backend, here.gradient) <= allowed
+        size = norm(landscape.backend, here.gradient)
+        curvature = landscape.least_curvature()
+        return curvature > 0 and (vanished or size < allowed * math.sqrt(min(1.0, curvature)))
 
     def _whiten_if_due(self) -> None:
         """Whiten wide data after all, once the epochs have cost as much as that would."""
         landscape, geometry = self._landscape, self._landscape.geometry
-        patience = max(_LEAST_PATIENCE, landscape.source.schema.n_features // _COLUMNS_PER_PASS)
-        if (self._epochs > patience or self._stalls) and geometry.can_whiten:
+        if (self._epochs > geometry.patience or self._stalls) and geometry.can_whiten:
             geometry.whiten()
-        if geometry.system is not None and landscape.coordinates.matrix.ndim == 1:
-            landscape.coordinates = geometry.coordinates(landscape.shift)
+        if landscape.adopt_factor():
             self._here = landscape.read(landscape.within_row_space(self._here.model))
             self._curvature, self._stalls = Curvature(landscape, self._here), 0
 
@@ -136,6 +124,8 @@ class _Search:
             curvature.measure(self._here)
         direction = curvature.direction(self._here.gradient)
         if self._stage_is_over(direction):
+            if (model := self._landscape.relevelled(self._here.model)) is not self._here.model:
+                self._here = self._landscape.read(model)
             narrowing.advance(self._here)
             self._stalls = 0
             if narrowing.width != self._here.model.width:

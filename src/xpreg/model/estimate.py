@@ -10,10 +10,13 @@ from typing import Any
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, dask
 from xpreg.closed_form import RidgePath, Summary, System
-from xpreg.data import Block, Reading, Rows, Schema, open_rows, open_source
+from xpreg.data import Mapped, Reading, Rows, Schema, open_rows, open_source
+from xpreg.data.partitions import needed_columns
 from xpreg.data.schema import wider
 from xpreg.errors import InferenceError
+from xpreg.linalg import column_norms
 from xpreg.losses import Loss
+from xpreg.model.prediction import Predictor, merge_scores, predict_kernel, score_kernel
 from xpreg.model.robust import RobustCovariance
 from xpreg.problem import Problem, Solution
 
@@ -96,8 +99,16 @@ class Estimate:
 
     @property
     def r2(self) -> Any:
-        """R², uncentred without an intercept. A constant target, fitted exactly, gives 1."""
+        """R², uncentred where the model has no constant. A constant target, fitted, gives 1."""
         return self._statistic(1 - self._unexplained)
+
+    @property
+    def share_explained(self) -> Any:
+        """1 − the loss over that of the best constant: `r2`, for the squared loss.
+
+        It is NaN for a `Custom` loss that is not zero where prediction and target agree.
+        """
+        return self._statistic(self._share_explained)
 
     @functools.cached_property
     def condition_number(self) -> float | None:
@@ -108,19 +119,23 @@ class Estimate:
             return self._design.condition_number()
 
     def predict(self, X: Any) -> Array:
-        """One prediction for each row of X. A frame's columns are matched by name."""
+        """One prediction for each row of X. A frame's columns are matched by name.
+
+        A Dask array gives a lazy array, and a Dask frame a lazy series or frame on its own index.
+        """
         if dask.is_collection(X):
-            return self._lazily(self.predict, X)
+            return self._lazily(self.predict, X, "prediction")
         rows = self._open(X)
-        return self._per_row(rows, rows.map_rows(predict_kernel, *self._plane))
+        return self._per_row(rows, rows.map_rows(predict_kernel, self._plane))
 
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
         """The centred R² on these rows, averaged over the targets."""
         reading = Reading(self._place(X), self._missing, self._schema)
         source = open_source(X, y, sample_weight, reading=reading)
-        with source.backend.scope():
+        source = Mapped(source, Rows.predictable, source.schema)
+        with source.scope():
             source.count().require_observations()
-            sums = source.reduce(_score_kernel, *self._plane, combine=_merge_scores)
+            sums = source.reduce(score_kernel, self._plane, combine=merge_scores)
         *_, tss, rss = backends.move(sums, HOST)
         if not xp.all(xp.isfinite(rss)):
             source.check_values()
@@ -131,12 +146,31 @@ class Estimate:
         return self._solution.tally.schema
 
     @property
-    def _plane(self) -> tuple[Array, Array]:
-        return self._solution.coef, self._solution.intercept
+    def _plane(self) -> Predictor:
+        return Predictor.of(self._solution)
 
     @property
     def _unexplained(self) -> Array:
-        return _ratio(self._solution.residual_norm, self._solution.total_norm) ** 2
+        solution, total = self._solution, self._solution.total_norm
+        if not solution.problem.fit_intercept and (centred := self._centred) is not None:
+            with centred.backend.scope():
+                total = backends.move(column_norms(centred.backend, centred.c), HOST)
+        return _ratio(solution.residual_norm, total) ** 2
+
+    @property
+    def _share_explained(self) -> Array:
+        if self._solution.problem.is_squared:
+            return 1 - self._unexplained
+        share = self._solution.share_explained
+        return xp.full(self._schema.n_targets, xp.nan) if share is None else share
+
+    @property
+    def _centred(self) -> System | None:
+        """The system about the means, if the model has an intercept or its columns make one."""
+        if self._solution.factor is None:
+            return None
+        with self._design.backend.scope(), HOST.scope():
+            return self._design.centred
 
     @functools.cached_property
     def _design(self) -> System:
@@ -147,7 +181,7 @@ class Estimate:
                 "This needs the design's factor, which descent on wide data does not make. "
                 "Fit with ClosedForm()."
             )
-        with solution.factor.backend.scope():
+        with solution.factor.backend.scope(), HOST.scope():
             summary = Summary(solution.tally, solution.factor)
             return System(summary, Problem(solution.problem.fit_intercept))
 
@@ -156,9 +190,9 @@ class Estimate:
         home = backends.of(dask.sample(X) if dask.is_collection(X) else X)
         return self._backend if home is None or home == HOST else home
 
-    @staticmethod
-    def _lazily(function: Callable[[Any], Array], X: Any) -> Array:
-        return dask.map_rows(function, X, function(dask.sample(X)))
+    def _lazily(self, function: Callable[[Any], Array], X: Any, name: str) -> Array:
+        targets = self.target_names or range(self._schema.n_targets)
+        return dask.map_rows(function, needed_columns(X, self._schema), name, targets)
 
     def _open(self, X: Any, y: Any = None, weights: Any = None, numbering: Any = None) -> Rows:
         reading = Reading(self._place(X), like=self._schema, differentiable=True)
@@ -174,8 +208,14 @@ class Estimate:
             values = values[:, 0] if self._schema.single_target and values.ndim == 2 else values
             if backend.traced:
                 return values
-            if not backend.xp.all(backend.xp.isfinite(values)):
-                rows.check_values(allow_missing=self._missing == "drop")
+            if not backend.xp.all(finite := backend.xp.isfinite(values)):
+                if self._missing == "drop":
+                    values = backend.xp.where(finite, values, backend.xp.nan)
+                else:
+                    rows.check_values()
+            if (unseen := rows.X.unseen_rows()) is not None:
+                unseen = backend.from_host(unseen.reshape(-1, *[1] * (values.ndim - 1)))
+                values = backend.xp.where(unseen, backend.xp.nan, values)
             own = self._schema.dtype if backend.integer_result == "float64" else "float16"
             return _narrowed(backend, values, wider(own, rows.schema.dtype))
 
@@ -209,31 +249,3 @@ def _ratio(residual: Array, total: Array) -> Array:
     """residual / total. With nothing to explain, an exact fit explains all and any other none."""
     with HOST.scope():
         return xp.where(total > 0, residual / total, xp.sign(residual))
-
-
-def predict_kernel(backend: Backend, block: Block, coef: Array, intercept: Array) -> Array:
-    return backend.cast(block.X) @ backend.cast(coef) + backend.cast(intercept)
-
-
-def _score_kernel(
-    backend: Backend, block: Block, coef: Array, intercept: Array
-) -> tuple[Array, ...]:
-    """The weight, the targets' mean, and the total and residual sums of squares."""
-    xp, y = backend.xp, backend.cast(block.y)
-    if y.shape[0] == 0:
-        return (backend.zeros(), *[backend.zeros(y.shape[1])] * 3)
-    weights = xp.ones_like(y[:, 0]) if block.weights is None else backend.cast(block.weights)
-    # Measured from one of its own values, a constant target has no spread at all.
-    anchor = backend.take_rows(y, xp.argmax(weights, keepdims=True))[0, :]
-    weight = xp.sum(weights)
-    offset = weights @ (y - anchor) / xp.where(weight > 0, weight, 1.0)
-    residuals = y - predict_kernel(backend, block, coef, intercept)
-    return weight, anchor + offset, weights @ (y - anchor - offset) ** 2, weights @ residuals**2
-
-
-def _merge_scores(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-    if not a[0] > 0:
-        a, b = b, a
-    weight, apart = a[0] + b[0], b[1] - a[1]
-    share = b[0] / weight if weight > 0 else 0.0
-    return weight, a[1] + share * apart, a[2] + b[2] + a[0] * share * apart**2, a[3] + b[3]

@@ -12,8 +12,10 @@ from xpreg.backends import HOST, Array, Backend, dask
 from xpreg.data import Block, Rows
 from xpreg.errors import InferenceError, InputError
 from xpreg.linalg import column_norms
-from xpreg.model.estimate import Estimate, predict_kernel
-from xpreg.model.restrictions import restriction_matrix
+from xpreg.model.estimate import Estimate
+from xpreg.model.prediction import predict_kernel, residual_kernel
+from xpreg.model.restrictions import restriction_matrix, restriction_values
+from xpreg.model.robust import unit_root
 from xpreg.model.uncertainty import Uncertainty, variance_kernel
 from xpreg.problem import Problem
 
@@ -79,7 +81,7 @@ class Inference(Estimate):
     @property
     def adjusted_r2(self) -> Any:
         """R² with each sum of squares over its degrees of freedom."""
-        total = self.n_obs - self._solution.problem.fit_intercept
+        total = self.n_obs - (self._centred is not None)
         return self._statistic(1 - self._unexplained * total / (self.df_resid or math.nan))
 
     @property
@@ -119,19 +121,22 @@ class Inference(Estimate):
         design = self._design
         with design.backend.scope():
             norms, whitener = backends.move((design.norms, design.whitener), HOST)
+            spreads = backends.move((self._centred or design).norms, HOST)
+        if xp.any((spreads == 0) & (norms > 0)):  # Beside the user's own constant, centre the rest.
+            norms = xp.where(spreads > 0, spreads, norms)
         factors = (norms * column_norms(HOST, whitener.T)) ** 2
         factors[list(design.dependent)] = math.inf
         return self._export(factors, "float32")
 
     @property
     def f_test(self) -> WaldTest:
-        """That all slopes are zero."""
-        rank, spread = self._design.rank, self._uncertainty
-        A = backends.move(self._design.A, HOST)
+        """That the fitted values are constant or, where the model has no constant, zero."""
+        spread, system = self._uncertainty, self._centred or self._design
+        rank, A = system.rank, backends.move(system.A, HOST)
         explained = A @ self._solution.coef
         if rank and self._robust is not None:
             # Rows of A that only rounding fills would pass for restrictions.
-            basis = (A @ spread.unit[1:, 1:]).T
+            basis = (A @ unit_root(system)[1:, 1:]).T
             functionals = xp.concat([HOST.zeros(rank, 1), basis @ A], axis=1)
             return self._test(*spread.wald(functionals, basis @ explained))
         with HOST.scope():
@@ -140,11 +145,12 @@ class Inference(Estimate):
     def wald_test(self, restrictions: Any, values: Any = 0.0) -> WaldTest:
         """That `restrictions` · parameters = `values`.
 
-        `restrictions` is feature names; a frame with columns named for features or "intercept";
-        or a matrix with a column for each of `coef`, or with one more in front for the intercept.
+        `restrictions` is feature names; a frame, series or dict labelled with features or
+        "intercept"; or a matrix with a column for each of `coef`, or with one more in front for
+        the intercept.
         """
         spread, matrix = self._uncertainty, restriction_matrix(restrictions, self._terms)
-        values = xp.asarray(backends.move(values, HOST), dtype=float)
+        values = restriction_values(values, restrictions)
         if values.shape not in ((), (len(matrix),)):
             raise InputError(f"values must be one number, or {len(matrix)}; got {values.shape}.")
         if not xp.all(spread.estimable(matrix)):
@@ -168,8 +174,8 @@ class Inference(Estimate):
         spread = self._uncertainty
         critical = spread.critical_value(level)
         if dask.is_collection(X) and sample_weight is None:
-            both = self._lazily(functools.partial(self._both_ends, level, kind), X)
-            return both[..., 0], both[..., 1]
+            lower, upper = (functools.partial(self._one_end, end, level, kind) for end in (0, 1))
+            return self._lazily(lower, X, "lower"), self._lazily(upper, X, "upper")
         rows = self._open(X, weights=sample_weight)
         noise = self._sigma**2 * (kind == "prediction")
         with rows.backend.scope():
@@ -180,13 +186,13 @@ class Inference(Estimate):
             if kind == "prediction":
                 variance = variance + backends.move(noise, rows.backend) / _weights(rows)
             half = critical * rows.backend.xp.sqrt(variance)
-            middle = rows.map_rows(predict_kernel, *self._plane)
+            middle = rows.map_rows(predict_kernel, self._plane)
             return self._per_row(rows, middle - half), self._per_row(rows, middle + half)
 
     def leverage(self, X: Any, *, sample_weight: Any = None) -> Array:
         """The hat matrix's diagonal, for rows of the training data."""
         if dask.is_collection(X) and sample_weight is None:
-            return self._lazily(self.leverage, X)
+            return self._lazily(self.leverage, X, "leverage")
         rows = self._training_rows(X, None, sample_weight)
         with rows.backend.scope():
             return self._per_row(rows, (self._variance(rows) * _weights(rows))[:, 0])
@@ -204,7 +210,7 @@ class Inference(Estimate):
             xp, weights = backend.xp, _weights(rows)
             slack = 1 - self._variance(rows) * weights
             slack = xp.where(slack > 1e-10, slack, xp.nan)
-            scores = rows.map_rows(_residual_kernel, *self._plane) * xp.sqrt(weights / slack)
+            scores = rows.map_rows(residual_kernel, self._plane) * xp.sqrt(weights / slack)
             scores = scores / backends.move(self._sigma, backend)
             if external:
                 scores = scores * xp.sqrt((df - 1 if df > 1 else math.nan) / xp.abs(df - scores**2))
@@ -279,11 +285,11 @@ class Inference(Estimate):
     def _variance(self, rows: Rows, roots: Array = None) -> Array:
         spread = self._uncertainty
         roots = spread.unit[None] if roots is None else roots
-        return rows.map_rows(variance_kernel, spread.centre, roots, spread.dependencies)
+        centre = spread.centre, spread.centre_remainder
+        return rows.map_rows(variance_kernel, *centre, roots, spread.dependencies)
 
-    def _both_ends(self, level: float, kind: str, X: Any) -> Array:
-        ends = self.predict_interval(X, level, kind)
-        return (backends.of(ends[0]) or HOST).xp.stack(ends, axis=-1)
+    def _one_end(self, end: int, level: float, kind: str, X: Any) -> Array:
+        return self.predict_interval(X, level, kind)[end]
 
 
 def _weights(rows: Rows) -> Array:
@@ -292,7 +298,3 @@ def _weights(rows: Rows) -> Array:
 
 def _weight_kernel(backend: Backend, block: Block) -> Array:
     return backend.cast(block.weights)[:, None]
-
-
-def _residual_kernel(backend: Backend, block: Block, coef: Array, intercept: Array) -> Array:
-    return backend.cast(block.y) - predict_kernel(backend, block, coef, intercept)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xpreg import backends
 from xpreg.backends import HOST, Array
-from xpreg.data import frames, listing
+from xpreg.data import listing, names
 from xpreg.errors import InputError
 
 xp = HOST.xp
@@ -15,10 +15,12 @@ xp = HOST.xp
 
 def restriction_matrix(restrictions: Any, terms: Sequence[str]) -> Array:
     """One row over [intercept, coef] for each restriction."""
-    if frames.is_frame(restrictions) and len(restrictions.shape) == 2:
-        frame = frames.Frame("restrictions", restrictions)
-        names = [column.name for column in frame.columns or ()]
-        given = frame.read(range(frame.n_rows)) @ _selection(names, terms)
+    if (columns := names.column_names(restrictions)) is not None:
+        given = names.numbers(restrictions) @ _selection(columns, terms)
+    elif _is_labelled(restrictions):
+        given = _labelled_row(restrictions, terms)
+    elif isinstance(restrictions, list | tuple) and any(map(_is_labelled, restrictions)):
+        given = xp.concat([restriction_matrix(row, terms) for row in restrictions])
     else:
         given = xp.asarray(backends.move(restrictions, HOST))
         if given.size and all(isinstance(name, str) for name in given.flat):
@@ -33,8 +35,29 @@ def restriction_matrix(restrictions: Any, terms: Sequence[str]) -> Array:
     return xp.concat([HOST.zeros(len(matrix), len(terms) + 1 - matrix.shape[1]), matrix], axis=1)
 
 
-def _selection(names: Sequence[str], terms: Sequence[str]) -> Array:
+def restriction_values(values: Any, restrictions: Any) -> Array:
+    """Labelled values are matched to the restrictions' names, or to their frame's index."""
+    labels = None
+    if names.column_names(restrictions) is not None:
+        labels = names.row_names(restrictions)
+    elif names.row_names(values) and not isinstance(restrictions, Mapping):
+        items = xp.asarray(backends.move(restrictions, HOST), dtype=object).reshape(-1).tolist()
+        labels = items if all(isinstance(item, str) for item in items) else None
+    return names.numbers(backends.move(names.vector_by_name("values", values, labels), HOST))
+
+
+def _is_labelled(row: Any) -> bool:
+    if names.row_names(row) is None:
+        return False
+    return isinstance(row, Mapping) or not any(isinstance(item, str) for item in xp.asarray(row))
+
+
+def _labelled_row(row: Any, terms: Sequence[str]) -> Array:
+    return names.numbers(row) @ _selection(names.row_names(row) or (), terms)
+
+
+def _selection(labels: Sequence[str], terms: Sequence[str]) -> Array:
     positions = {term: position for position, term in enumerate(["intercept", *terms])}
-    if unknown := [name for name in names if name not in positions]:
+    if unknown := [name for name in labels if name not in positions]:
         raise InputError(f"No feature is called {listing(unknown)}: see {listing(terms)}.")
-    return xp.asarray([positions[name] for name in names])[:, None] == xp.arange(len(terms) + 1)
+    return xp.asarray([positions[name] for name in labels])[:, None] == xp.arange(len(terms) + 1)

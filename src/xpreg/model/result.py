@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from xpreg import backends
-from xpreg.backends import HOST, Backend
+from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import RidgePath
-from xpreg.data import listing
+from xpreg.data import Schema, Tally, listing
 from xpreg.data.paths import PathLike
 from xpreg.errors import RankWarning, warn
 from xpreg.model import storage
 from xpreg.model.inference import Inference
 from xpreg.model.report import Report
 from xpreg.model.robust import RobustCovariance
-from xpreg.problem import Solution
+from xpreg.model.uncertainty import Identification
+from xpreg.problem import Problem, Solution
 
 xp = HOST.xp
 
@@ -29,7 +29,8 @@ class Fit(Inference):
 
     def __repr__(self) -> str:
         facts: dict[str, object] = {"n_obs": self.n_obs, "features": self._schema.n_features}
-        facts |= {"rank": self.rank, "r2": _brief(1 - self._unexplained)}
+        share = "r2" if self._solution.problem.is_squared else "share_explained"
+        facts |= {"rank": self.rank, share: _brief(self._share_explained)}
         if not self._solution.problem.is_least_squares:
             facts |= {"loss": self.loss, "alpha": f"{self.alpha:g}"}
         if self.n_dropped:
@@ -61,11 +62,23 @@ class Fit(Inference):
 
     def summary(self, level: float = 0.95) -> Report:
         """A compact table: a string in a terminal, and HTML in a notebook."""
-        return Report.of(self._heading(level), self.table(level), self._notes())
+        table, known = self.table(level), self._identified
+        shown = xp.tile(known[self._first_parameter :], self._schema.n_targets)
+        table["coef"] = xp.where(shown, table["coef"], xp.nan)
+        return Report.of(self._heading(level), table, self._notes(known))
 
     def save(self, path: PathLike) -> None:
         """Write one `.npz` file, atomically, for `xpreg.load`."""
         storage.save_fit(path, self._solution, self._missing, self._robust, self.path)
+
+    @property
+    def _identified(self) -> Array:
+        """For each of [intercept, coef], whether the problem determines it. A penalty does."""
+        if self.alpha or not self._solution.dependent:
+            return xp.ones(1 + self._schema.n_features, dtype=bool)
+        known = Identification(self._design).identified
+        known[1:][list(self._solution.dependent)] = False
+        return known
 
     def _heading(self, level: float) -> list[str]:
         problem, names = self._solution.problem, self.target_names
@@ -73,7 +86,11 @@ class Fit(Inference):
         method += f" for {', '.join(names)}" if names else ""
         method += f", ridge alpha {problem.alpha:g}" if problem.alpha else ""
         rank = "" if self.rank is None else f", rank {self.rank}"
-        lines = [f"{method}: {self.n_obs} observations{rank}, R2 {_brief(1 - self._unexplained)}"]
+        lines = [f"{method}: {self.n_obs} observations{rank}"]
+        if not xp.isnan(share := self._share_explained).all():
+            lines[0] += (
+                f", {'R2' if problem.is_squared else 'share of loss explained'} {_brief(share)}"
+            )
         if self._why_no_inference:
             return lines
         test = self.f_test
@@ -85,13 +102,16 @@ class Fit(Inference):
         }
         more = {"log-likelihood": self.log_likelihood, "AIC": self.aic, "BIC": self.bic}
         lines += [", ".join(f"{k} {_brief(v)}" for k, v in each.items()) for each in (facts, more)]
-        return [*lines, f"{self.cov_type} standard errors, {100 * level:g}% intervals"]
+        n_groups = self._robust and self._robust.n_groups
+        clusters = f" from {n_groups} clusters" if n_groups else ""
+        return [*lines, f"{self.cov_type} standard errors{clusters}, {100 * level:g}% intervals"]
 
-    def _notes(self) -> list[str]:
+    def _notes(self, identified: Array) -> list[str]:
         notes = []
         if self.n_dropped:
             notes.append(f"Rows dropped for missing values: {self.n_dropped}.")
-        if dependent := [self._terms[j] for j in self._solution.dependent]:
+        terms = zip(["intercept", *self._terms], identified, strict=True)
+        if dependent := [term for term, known in terms if not known]:
             notes.append(
                 f"Not identified by the design, so no standard error: {listing(dependent)}."
             )
@@ -100,6 +120,13 @@ class Fit(Inference):
         elif self.df_resid == 0:
             notes.append("No residual degrees of freedom, so no standard errors.")
         return notes
+
+
+def with_coefficients(like: Fit | None, schema: Schema, coef: Array, intercept: Array) -> Fit:
+    """A fit that only predicts and scores, from host arrays of shapes (d, k) and (k,)."""
+    unknown, tally = xp.full_like(intercept, xp.nan), Tally(schema, 0, 0, 0, 0.0)
+    solution = Solution(Problem(), tally, coef, intercept, unknown, unknown, None, None)
+    return Fit(solution, HOST if like is None else like._backend)
 
 
 def _brief(values: Any, *, brackets: bool = False, most: int = 6) -> str:
@@ -117,10 +144,6 @@ def build_fit(
 ) -> Fit:
     """The result of a solution that has just been found."""
     tally, problem, schema = solution.tally, solution.problem, solution.tally.schema
-    if solution.factor is not None and any(column.levels for column in schema.columns or ()):
-        with solution.factor.backend.scope():
-            means = backends.move(solution.factor.means, HOST).tolist()
-        solution = replace(solution, tally=replace(tally, schema=schema.observed(means)))
     tall = tally.n_obs >= schema.n_features + problem.fit_intercept
     if solution.dependent and tall and not problem.alpha:
         names = schema.feature_names or range(schema.n_features)

@@ -11,6 +11,7 @@ from xpreg import backends
 from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import System, moments
 from xpreg.data import Block, Rows, Source
+from xpreg.data.groups import join_labels
 from xpreg.data.tables import Index
 from xpreg.errors import InferenceError, InputError
 from xpreg.linalg import column_norms, nonzero
@@ -51,7 +52,7 @@ def measure(source: Source, system: System, coef: Array, kind: str) -> RobustCov
     xp, root, n_obs = HOST.xp, unit_root(system), system.summary.tally.n_obs
     for size in backends.move(column_norms(system.backend, system.summary.factor.R[1:, 1:]), HOST):
         require_moderate("X or y", float(size), power=4)
-    plane = _Plane(moments.Origin(system.centre), coef)
+    plane = _Plane(moments.Origin(system.centre, remainder=system.centre_remainder), coef)
     n_free, n_groups = n_obs - system.rank - system.problem.fit_intercept, None
     if n_free == 0:
         return RobustCovariance(kind, xp.full((coef.shape[1], len(root), 1), xp.nan))
@@ -140,6 +141,6 @@ def _group_sums(plane: _Plane, rows: Rows) -> tuple[Array, Array]:
 
 def _merge_groups(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
     xp = HOST.xp
-    labels, sums = (xp.concat(pieces) for pieces in zip(*parts, strict=True))
-    labels, codes = xp.unique_inverse(labels)
+    labels, codes = xp.unique_inverse(join_labels([part[0] for part in parts]))
+    sums = xp.concat([part[1] for part in parts])
     return labels, HOST.segment_sum(sums, codes, len(labels))

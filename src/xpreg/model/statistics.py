@@ -53,7 +53,7 @@ class SufficientStats:
 
     def updated(self, X: Any, y: Any, sample_weight: Any = None) -> SufficientStats:
         """These statistics with more rows, whose columns are matched by name."""
-        reading = Reading(self._backend, self._missing, self._schema)
+        reading = Reading(self._backend, self._missing, self._schema, declared_levels=True)
         return self + self._measure(X, y, sample_weight, reading)
 
     @classmethod
@@ -68,10 +68,10 @@ class SufficientStats:
     @classmethod
     def from_fit(cls, fit: Fit) -> SufficientStats:
         """The statistics of the rows that `fit` was made from."""
-        summary = fit._design.summary
-        # Later rows may bring the declared levels that the fit did not see.
-        columns = tuple(replace(column, unseen=()) for column in fit._schema.columns or ())
-        return cls(summary.with_columns(columns or None), fit._backend, fit._missing)
+        summary, schema = fit._design.summary, fit._schema
+        # Later rows may bring observations of the levels that the fit could not use.
+        columns = schema.columns and tuple(replace(c, unseen=()) for c in schema.columns)
+        return cls(summary.recoded(columns), fit._backend, fit._missing)
 
     def __add__(self, other: SufficientStats) -> SufficientStats:
         if not isinstance(other, SufficientStats):
@@ -111,14 +111,12 @@ class SufficientStats:
 
     def fit(self, *, fit_intercept: bool = True, alpha: float | CrossValidation = 0.0) -> Fit:
         """Least squares, or ridge. `alpha` may be generalised cross-validation."""
-        summary, path = self._summary, None
         with self._backend.scope(), HOST.scope():
-            if not fit_intercept:
-                summary = summary.with_reference_level()
+            summary, path = self._summary.for_model(fit_intercept), None
             if isinstance(alpha, CrossValidation):
                 if alpha.folds is not None:
                     raise InputError("Merged statistics have no folds. Use CrossValidation().")
-                _, path = cross_validate([summary], alpha, fit_intercept)
+                path = cross_validate(summary, [], alpha, fit_intercept)
                 alpha = path.alpha
             solution = System(summary, Problem(fit_intercept, alpha)).solution()
         return build_fit(solution, self._backend, self._missing, path=path)

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import shutil
 import uuid
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from xpreg import backends, losses
 from xpreg.backends import HOST, Array, Backend, host
 from xpreg.closed_form import RidgePath, Summary
-from xpreg.data import Column, Schema, Tally
+from xpreg.data import ROUNDOFF, Column, Schema, Tally, levels
+from xpreg.data.levels import Level, LevelSet
 from xpreg.data.paths import PathLike
 from xpreg.errors import FileError, InputError
 from xpreg.factor import Factor
-from xpreg.model.robust import RobustCovariance
-from xpreg.problem import Problem, Solution
+from xpreg.model.archive import Archive
+from xpreg.model.robust import COV_TYPES, RobustCovariance
+from xpreg.problem import Anchor, Problem, Solution
 
 VERSION = 1
 _LOSSES: dict[str, Any] = {
     name: getattr(losses, name) for name in ("Squared", "Huber", "LogCosh", "Quantile")
 }
 _SOLUTION_ARRAYS = ("coef", "intercept", "residual_norm", "total_norm")
+#: For an axis whose length the header does not give. The file's size bounds it.
+_ANY = range(2**62)
+#: Earlier files list no levels. In those, a level with less of the weight had no observation.
+_LEAST_SHARE = 1e-13
 
 
 class StoredFit(NamedTuple):
@@ -81,8 +86,14 @@ def save_fit(
         "dependent": solution.dependent,
         "converged": solution.converged,
         "robust": robust and [robust.kind, robust.n_groups],
+        "anchor": solution.anchor is not None,
+        "share_explained": solution.share_explained is not None,
     }
     arrays = {name: getattr(solution, name) for name in (*_SOLUTION_ARRAYS, "history")}
+    if solution.anchor is not None:
+        arrays |= {"anchor_shift": solution.anchor.shift, "anchor_level": solution.anchor.level}
+    if solution.share_explained is not None:
+        arrays["share_explained"] = solution.share_explained
     if robust is not None:
         arrays["roots"] = robust.roots
     if ridge_path is not None:
@@ -100,21 +111,27 @@ def _write(
     if factor is not None:
         factor = factor.on(HOST)
         arrays = arrays | {"R": factor.R, "shift": factor.shift}
-    text = json.dumps(header | {"tally": asdict(tally)})
+    counts = asdict(tally)
+    level_sets = {name: sorted(counts.pop(name), key=repr) for name in ("observed", "excluded")}
+    text = json.dumps(header | {"tally": counts, "levels": level_sets})
     with replacing(path) as file:
         host.write_arrays(file, {"xpreg_version": VERSION, "header": text.encode(), **arrays})
 
 
 def read(path: PathLike, backend: Backend) -> tuple[Summary, str] | StoredFit:
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            arrays = host.read_arrays(file)
-        version = int(arrays["xpreg_version"])
-        if version <= VERSION:
-            return _decode(json.loads(arrays["header"].item()), arrays, backend)
+        file = open(os.path.expanduser(path), "rb")  # noqa: SIM115
     except OSError as error:
         raise FileError(f"{path} cannot be read: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+    try:
+        with file:
+            archive = Archive(file)
+            if (version := archive.scalar("xpreg_version", "i")) <= VERSION:
+                _require(version > 0)
+                stored = _decode(json.loads(archive.scalar("header", "S")), archive, backend)
+                archive.require_all_read()
+                return stored
+    except Exception as error:  # The parsers of zip, npy and JSON raise a dozen kinds.
         raise FileError(
             f"{path} is not a file that xpreg saved, or it is truncated or damaged."
         ) from error
@@ -124,45 +141,130 @@ def read(path: PathLike, backend: Backend) -> tuple[Summary, str] | StoredFit:
     )
 
 
-def _decode(
-    header: Any, arrays: dict[str, Array], backend: Backend
-) -> tuple[Summary, str] | StoredFit:
-    tally = _tally(header["tally"])
-    schema, factor = tally.schema, None
-    width, targets = schema.n_features, schema.n_targets
-    if "R" in arrays or header["kind"] == "statistics":
-        R, shift = arrays["R"].reshape(-1, schema.width), arrays["shift"].reshape(schema.width - 1)
-        factor = Factor(HOST, R, shift, width).on(backends.algebra(backend, schema.width))
-        if header["kind"] == "statistics":
-            return Summary(tally, factor), header["missing"]
+def _require(*conditions: object) -> None:
+    if not all(conditions):
+        raise ValueError("The header and the arrays do not make a result.")
+
+
+def _is_count(value: object, most: float) -> bool:
+    return type(value) is int and 0 <= value <= most
+
+
+def _finite(archive: Archive, name: str, *shape: int | range) -> Array:
+    array = archive.floats(name, *shape)
+    _require(HOST.xp.isfinite(array).all())
+    return array
+
+
+def _decode(header: Any, archive: Archive, backend: Backend) -> tuple[Summary, str] | StoredFit:
+    _require(header["kind"] in ("fit", "statistics"), header["missing"] in ("raise", "drop"))
+    schema, factor = _schema(header["tally"]["schema"]), None
+    if header["kind"] == "statistics" or header["rank"] is not None:
+        R = _finite(archive, "R", range(schema.n_features + 3), schema.width)
+        factor = Factor(HOST, R, _finite(archive, "shift", schema.width - 1), schema.n_features)
+    tally = _tally(header, schema, factor)
+    factor = factor and factor.on(backends.algebra(backend, schema.width))
+    if factor is not None and header["kind"] == "statistics":
+        return Summary(tally, factor), header["missing"]
+    width, targets, robust, path = schema.n_features, schema.n_targets, None, None
+    if header["robust"]:
+        kind, n_groups = header["robust"]
+        _require(kind in COV_TYPES, n_groups is None or _is_count(n_groups, tally.n_obs))
+        roots = archive.floats("roots", targets, width + 1, range(width + 2))
+        robust = RobustCovariance(kind, roots, n_groups)
+    if "path_alphas" in archive:
+        alphas = archive.floats("path_alphas", _ANY)
+        each = (len(alphas),) if schema.single_target else (len(alphas), targets)
+        path = RidgePath(
+            alphas,
+            archive.floats("path_scores", len(alphas)),
+            archive.floats("path_coefs", *each, width),
+            archive.floats("path_intercepts", *each),
+        )
+    return StoredFit(_solution(header, archive, tally, factor), header["missing"], robust, path)
+
+
+def _solution(header: Any, archive: Archive, tally: Tally, factor: Factor | None) -> Solution:
+    width, targets = tally.schema.n_features, tally.schema.n_targets
     name, settings = header["loss"]
     loss = losses.Custom(_not_saved, _not_saved) if name == "Custom" else _LOSSES[name](**settings)
-    solution = Solution(
+    _require(
+        header["rank"] is None or _is_count(header["rank"], width),
+        all(_is_count(column, width - 1) for column in header["dependent"]),
+        isinstance(header["converged"], bool),
+        tally.n_obs > 0,
+    )
+    anchor = share = None
+    if header.get("anchor"):
+        shift = _finite(archive, "anchor_shift", width + targets)
+        anchor = Anchor(shift, _finite(archive, "anchor_level", targets))
+    if header.get("share_explained"):
+        share = archive.floats("share_explained", targets)
+    return Solution(
         Problem(header["fit_intercept"], header["alpha"], loss),
         tally,
-        arrays["coef"].reshape(width, targets),
-        arrays["intercept"].reshape(targets),
-        arrays["residual_norm"].reshape(targets),
-        arrays["total_norm"].reshape(targets),
+        _finite(archive, "coef", width, targets),
+        _finite(archive, "intercept", targets),
+        archive.floats("residual_norm", targets),
+        archive.floats("total_norm", targets),
         factor=factor,
         rank=header["rank"],
         dependent=tuple(header["dependent"]),
-        history=tuple(arrays["history"].tolist()),
+        history=tuple(archive.floats("history", _ANY).tolist()),
         converged=header["converged"],
+        anchor=anchor,
+        share_explained=share,
     )
-    robust = path = None
-    if header["robust"]:
-        robust = RobustCovariance(header["robust"][0], arrays["roots"], header["robust"][1])
-    if "path_alphas" in arrays:
-        path = RidgePath(*(arrays[f"path_{field.name}"] for field in fields(RidgePath)))
-    return StoredFit(solution, header["missing"], robust, path)
 
 
-def _tally(stored: dict[str, Any]) -> Tally:
-    schema = _with_tuples(stored["schema"])
-    if schema["columns"] is not None:
-        schema["columns"] = tuple(Column(**_with_tuples(column)) for column in schema["columns"])
-    return replace(Tally(**stored), schema=Schema(**schema))
+def _schema(stored: dict[str, Any]) -> Schema:
+    fields = _with_tuples(stored)
+    if fields["columns"] is not None:
+        fields["columns"] = tuple(Column(**_with_tuples(column)) for column in fields["columns"])
+    schema = Schema(**fields)
+    columns, targets = schema.columns or (), schema.target_names
+    _require(
+        schema.dtype in ROUNDOFF,
+        schema.roundoff and all(0 < roundoff < 1 for roundoff in schema.roundoff),
+        _is_count(schema.n_targets, 1 if schema.single_target else math.inf) and schema.n_targets,
+        targets is None or len(targets) == schema.n_targets,
+        all(isinstance(name, str) for name in (*(c.name for c in columns), *(targets or ()))),
+        all(_is_count(column.first_coded, 1) for column in columns),
+        all(isinstance(level, Level) for c in columns for level in (*(c.levels or ()), *c.unseen)),
+        schema.columns is None or sum(c.n_features for c in columns) == schema.n_features,
+    )
+    return schema
+
+
+def _tally(header: Any, schema: Schema, factor: Factor | None) -> Tally:
+    if "levels" in header:
+        sets = {name: frozenset(map(tuple, pairs)) for name, pairs in header["levels"].items()}
+    else:
+        sets = {"observed": _levels_with_weight(schema, factor)}
+    tally = Tally(**header["tally"] | {"schema": schema} | sets)
+    _require(
+        _is_count(tally.n_rows, math.inf),
+        _is_count(tally.n_dropped, tally.n_rows),
+        _is_count(tally.n_obs, tally.n_rows - tally.n_dropped),
+        math.isfinite(tally.log_weight),
+        factor is None or (factor.root_weight > 0) == (tally.n_obs > 0),
+    )
+    return tally
+
+
+def _levels_with_weight(schema: Schema, factor: Factor | None) -> LevelSet:
+    if factor is None:
+        return levels.declared(schema.columns)
+    if factor.root_weight == 0:
+        return frozenset()
+    means, found = iter(factor.means.tolist()), set()
+    for column in schema.columns or ():
+        shares = [next(means) for _ in range(column.n_features)]
+        if column.levels is not None:
+            shares = [1 - sum(shares)] * column.first_coded + shares
+            pairs = zip(column.levels, shares, strict=True)
+            found |= {(column.name, level) for level, share in pairs if share >= _LEAST_SHARE}
+    return frozenset(found)
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

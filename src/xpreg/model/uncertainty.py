@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import System
-from xpreg.data import Block
+from xpreg.data import EPSILON, Block
 from xpreg.errors import InputError
 from xpreg.linalg import column_norms, nonzero
 from xpreg.model.robust import RobustCovariance, unit_root
@@ -29,25 +29,52 @@ class Dependencies(NamedTuple):
     roundoff: float
 
 
-class Uncertainty:
+class Identification:
+    """Which linear functions of [intercept, coef] the design determines."""
+
+    def __init__(self, system: System) -> None:
+        width, subspace = system.A.shape[1], system.subspace
+        with system.backend.scope():
+            arrays = system.centre, system.centre_remainder, system.norms, system.basis
+            centre, remainder, norms, basis = backends.move(arrays, HOST)
+        self.centre, self.dependencies = centre[:width], None
+        self.centre_remainder = 0.0 if remainder is None else remainder[:width]
+        spread = norms / system.summary.factor.root_weight
+        #: For each of [intercept, coef].
+        self.identified = xp.ones(1 + width, dtype=bool)
+        self.identified[1:][list(system.dependent)] = False
+        if subspace is not None and subspace.pivots is None:  # The basis is orthonormal.
+            outside = self.centre - basis @ (self.centre @ basis)
+            self.identified[0] = xp.all(abs(outside) <= 1e-10 * spread.max())
+        elif subspace is not None:
+            pivots = xp.asarray(subspace.pivots, dtype=int)
+            others = xp.setdiff1d(xp.arange(width), pivots)
+            roundoff = max(EPSILON, *system.summary.tally.schema.roundoff)
+            self.dependencies = Dependencies(pivots, others, basis[others], spread, roundoff)
+            self.identified[0] = self.estimable(xp.eye(1, 1 + width))[0]
+
+    def estimable(self, functionals: Array) -> Array:
+        if (dependencies := self.dependencies) is None:
+            return xp.ones(len(functionals), dtype=bool)
+        level, rows = functionals[:, :1], functionals[:, 1:].copy()
+        # A constant column has slope zero, so the intercept stands for both.
+        constant = dependencies.others[~dependencies.weights.any(axis=1)]
+        given = rows[:, constant]
+        rows[:, constant] = xp.where(given == 0, level * self.centre[constant], given)
+        return _estimable(HOST, rows, level, self.centre, dependencies)
+
+
+class Uncertainty(Identification):
     """Covariances are held as roots, about the data's centre, so that no variance cancels."""
 
     def __init__(self, system: System, sigma: Array, robust: RobustCovariance | None) -> None:
-        tally, width = system.summary.tally, system.A.shape[1]
+        super().__init__(system)
+        tally = system.summary.tally
         self.sigma, self.robust, self.unit = sigma, robust, unit_root(system)
         self.df_resid = tally.n_obs - system.rank - system.problem.fit_intercept
         groups = None if robust is None else robust.n_groups
+        #: Of every t and F distribution.
         self.df_test = self.df_resid if groups is None else groups - 1
-        centre, norms, basis = backends.move((system.centre, system.norms, system.basis), HOST)
-        self.centre, self.dependencies = centre[:width], None
-        self.identified = xp.ones(width, dtype=bool)
-        self.identified[list(system.dependent)] = False
-        if system.subspace is not None and system.subspace.pivots is not None:
-            pivots = xp.asarray(system.subspace.pivots, dtype=int)
-            others = xp.setdiff1d(xp.arange(width), pivots)
-            spread = norms / system.summary.factor.root_weight
-            roundoff = max(tally.schema.roundoff)
-            self.dependencies = Dependencies(pivots, others, basis[others], spread, roundoff)
 
     def root(self, target: int) -> Array:
         return self.sigma[target] * self.unit if self.robust is None else self.robust.roots[target]
@@ -58,17 +85,11 @@ class Uncertainty:
             [functionals[:, :1], functionals[:, 1:] - functionals[:, :1] * self.centre], axis=1
         )
 
-    def estimable(self, functionals: Array) -> Array:
-        if self.dependencies is None:
-            return xp.ones(len(functionals), dtype=bool)
-        level, rows = functionals[:, :1], functionals[:, 1:]
-        return _estimable(HOST, rows, level, self.centre, self.dependencies)
-
     def parameter_roots(self) -> Array:
         """Shape (targets, 1 + d, ·): the roots over [intercept, coef], NaN where unidentified."""
         roots = xp.stack([self.root(target) for target in range(len(self.sigma))])
         roots[:, 0, :] -= self.centre @ roots[:, 1:, :]
-        known = xp.concat([self.estimable(xp.eye(1, len(self.unit))), self.identified])
+        known = self.identified
         if self.robust is not None:
             classical = xp.concat([[self.unit[0] - self.centre @ self.unit[1:]], self.unit[1:]])
             least = _DEGENERATE * self.sigma[:, None] * xp.max(abs(classical), axis=1)
@@ -79,18 +100,16 @@ class Uncertainty:
         return xp.stack([column_norms(HOST, root.T) for root in self.parameter_roots()])
 
     def critical_value(self, level: float) -> float:
-        """Student's t for classical errors, and the normal for robust ones."""
         from scipy import special
 
         if not isinstance(level, float | xp.floating) or not 0 < level < 1:
             raise InputError(f"level must lie strictly between 0 and 1, as 0.95; got {level!r}.")
-        tail = (1 - level) / 2
-        return -float(special.ndtri(tail) if self.robust else special.stdtrit(self.df_resid, tail))
+        return -float(special.stdtrit(self.df_test, (1 - level) / 2))
 
     def p_values(self, t: Array) -> Array:
         from scipy import special
 
-        return 2 * (special.ndtr(-abs(t)) if self.robust else special.stdtr(self.df_resid, -abs(t)))
+        return 2 * special.stdtr(self.df_test, -abs(t))
 
     def wald(self, centred: Array, misses: Array) -> tuple[Array, int]:
         """For each target, the F statistic of `misses` in these functions; and their rank."""
@@ -144,11 +163,17 @@ def _estimable(backend: Backend, rows: Array, level: Any, centre: Array, of: Dep
 
 
 def variance_kernel(
-    backend: Backend, block: Block, centre: Array, roots: Array, dependencies: Dependencies | None
+    backend: Backend,
+    block: Block,
+    centre: Array,
+    remainder: Array,
+    roots: Array,
+    dependencies: Dependencies | None,
 ) -> Array:
     """The variance of each row's prediction under each root; NaN where it is not identified."""
     xp, X = backend.xp, backend.cast(block.X)
-    centred, columns = X - centre, []
+    centred, columns = block.features(backend, centre), []
+    centred -= remainder
     for target in range(roots.shape[0]):
         spread = centred @ roots[target, 1:, :] + roots[target, 0, :]
         columns.append(xp.vecdot(spread, spread))

@@ -1,0 +1,77 @@
+"""Refuse pandas arguments whose indexes hold the same labels in another order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from xpreg.backends.host import loaded
+from xpreg.errors import InputError
+
+_MODULUS = 2**64
+
+
+def row_labels(value: Any) -> Any:
+    """The index of a pandas frame or series, and None for anything else."""
+    pandas = loaded("pandas")
+    if (narwhals := loaded("narwhals")) is not None:
+        value = narwhals.to_native(value, pass_through=True)
+    return value.index if pandas and isinstance(value, pandas.Series | pandas.DataFrame) else None
+
+
+def by_position(*values: Any) -> tuple[Any, ...]:
+    """`values`, with the first pandas index in place of the others."""
+    labels = list(map(row_labels, values))
+    first = next((index for index in labels if index is not None), None)
+    return tuple(
+        value if first is None or index is None or index is first else _relabelled(value, first)
+        for value, index in zip(values, labels, strict=True)
+    )
+
+
+def _relabelled(value: Any, index: Any) -> Any:
+    value = value.to_native() if hasattr(type(value), "to_native") else value
+    return value.set_axis(index) if len(value) == len(index) else value
+
+
+@dataclass(frozen=True)
+class Mismatches:
+    """For each pair of arguments whose indexes differ, the difference of their sums of hashes.
+
+    A sum does not depend on order, so parts of the rows can be compared where they lie.
+    """
+
+    differences: Mapping[tuple[str, str], int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Mismatches:
+        return cls.of_labels({name: row_labels(value) for name, value in values.items()})
+
+    @classmethod
+    def of_labels(cls, labels: Mapping[str, Any]) -> Mismatches:
+        indexes = {name: index for name, index in labels.items() if index is not None}
+        differences = {}
+        for (name, ours), (other, theirs) in itertools.combinations(indexes.items(), 2):
+            if len(ours) == len(theirs) and not ours.equals(theirs):
+                # Joined, they have one dtype, so 7 and 7.0 hash alike.
+                both = ours.to_flat_index().append(theirs.to_flat_index())
+                hashes = loaded("pandas").util.hash_pandas_object(both).to_numpy()
+                first, second = hashes.reshape(2, -1)
+                if (first != second).any():
+                    differences[name, other] = int(first.sum()) - int(second.sum())
+        return cls(differences)
+
+    def __add__(self, other: Mismatches) -> Mismatches:
+        ours, theirs = self.differences, other.differences
+        return Mismatches({p: ours.get(p, 0) + theirs.get(p, 0) for p in {**ours, **theirs}})
+
+    def require_one_order(self) -> None:
+        for (name, other), difference in self.differences.items():
+            if difference % _MODULUS == 0:
+                raise InputError(
+                    f"The indexes of {name} and {other} hold the same labels in another order. To "
+                    f"match rows by label, pass {other}.loc[{name}.index]; to match them by "
+                    f"position, pass {other}.to_numpy()."
+                )

@@ -1,0 +1,56 @@
+"""Read an `.npz` file that may be damaged: each member only at the size that is expected of it."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from typing import IO
+
+from xpreg.backends import Array, host
+
+#: Room for the header of an `.npy` member.
+_NPY_HEADER_BYTES = 1024
+
+
+class Archive:
+    """Whatever is amiss raises `ValueError`, or one of `zipfile`'s own errors."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._size, self._zip = os.fstat(file.fileno()).st_size, zipfile.ZipFile(file)
+        self._unread = set(self._zip.namelist())
+
+    def __contains__(self, name: str) -> bool:
+        return f"{name}.npy" in self._zip.NameToInfo
+
+    def scalar(self, name: str, kind: str) -> Array:
+        """One value of the NumPy `kind`."""
+        array = self._read(name, self._size)
+        if array.shape != () or array.dtype.kind != kind:
+            raise ValueError(f"{name} is not one value.")
+        return array.item()
+
+    def floats(self, name: str, *shape: int | range) -> Array:
+        """A float64 array. A range stands for an axis of any of those lengths."""
+        lengths = [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in shape]
+        most = 8
+        for axis in lengths:
+            most *= axis[-1]
+        array = self._read(name, most + _NPY_HEADER_BYTES)
+        shaped = array.ndim == len(shape) and all(map(range.__contains__, lengths, array.shape))
+        if not shaped or array.dtype.str[1:] != "f8":
+            raise ValueError(f"{name} has another shape or dtype than the header says.")
+        return array.astype(float)
+
+    def require_all_read(self) -> None:
+        """A member that no one asked for may be one whose name was damaged."""
+        if self._unread:
+            raise ValueError("There are members that the header does not account for.")
+
+    def _read(self, name: str, most_bytes: int) -> Array:
+        member = self._zip.getinfo(f"{name}.npy")
+        size = max(member.file_size, member.compress_size)
+        if member.compress_type != zipfile.ZIP_STORED or size > min(most_bytes, self._size):
+            raise ValueError(f"{name} is packed, or larger than the header says.")
+        self._unread.discard(member.filename)
+        return host.parse_array(io.BytesIO(self._zip.read(member)))

@@ -1,0 +1,149 @@
+"""Draw a problem and a way to fit it from a seed. A new option, dtype or source joins here."""
+
+import importlib.util
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from ml_dtypes import bfloat16
+
+LEVELS = ["unused", "weightless", "a", "b", "c"]
+ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream"]
+FRAMES = ["pandas", "Polars", "Dask frame", "frame stream", "statistics", "estimator"]
+FILES = ["CSV", "Parquet"]
+BACKENDS = ["numpy"] * 24 + ["strict", "strict", "jax"]
+BACKENDS += ["torch"] * 2 * bool(importlib.util.find_spec("torch"))
+CHOICES = {
+    "dtype": ["float64", "float64", "float32", "float32", "float16", "bfloat16", "int64"],
+    "shape": [(400, 3), (400, 6), (400, 6), (40, 5), (9, 2), (7, 12), (5, 9)],
+    "offset": ["none", "none", "some", "near the last digit"],
+    "rank": ["full", "full", "full", "copy", "rounded copy", "constant", "repeated rows"],
+    "units": [False, False, True],
+    "weights": ["none", "none", "uneven", "zeros"],
+    "alpha": [0.0, 0.0, 0.0, 1e-3, 5.0, "GCV", "folds"],
+    "intercept": [True, True, False],
+    "categories": [False, True],
+    "missing": [False, False, True],
+    "targets": [1, 1, 2],
+    "source": ARRAYS + FRAMES + FILES,
+    "solver": ["default"] * 4 + ["refined", "unrefined", "descent", "descent"],
+    "loss": ["squared"] * 9 + ["Huber", "LogCosh", "Quantile"],
+    "cov_type": ["classical", "classical", "HC1", "cluster"],
+    "backend": BACKENDS,
+    "small_thresholds": [True, True, False],
+}
+
+
+def draw_options(rng):
+    """One of each choice, with those that cannot go together set back to the plain one."""
+    o = {name: values[rng.integers(len(values))] for name, values in CHOICES.items()}
+    source, (n, d) = o["source"], o["shape"]
+    if source in ("lstsq", "statistics"):
+        o |= {"solver": "default", "loss": "squared"}
+    if source == "lstsq" or (source == "statistics" and o["alpha"] == "folds"):
+        o["alpha"] = o["alpha"] if isinstance(o["alpha"], float) else 5.0
+    if o["loss"] != "squared":
+        o["solver"] = "descent"
+    if o["solver"] == "descent" and isinstance(o["alpha"], str):
+        o["alpha"] = 5.0
+    if o["loss"] == "Quantile":
+        o["alpha"] = 0.0
+    if o["alpha"] == "folds" and n < 40:
+        o["alpha"] = "GCV"
+    least_squares = o["loss"] == "squared" and not o["alpha"] and n >= 40
+    if not least_squares or source in ("lstsq", "statistics", "estimator"):
+        o["cov_type"] = "classical"
+    o["categories"] &= source in FRAMES and n >= 40
+    o["missing"] &= source not in ("lstsq", "estimator")
+    if o["dtype"] == "bfloat16" and source not in ("array", "Fortran", "lstsq", "stream"):
+        o["dtype"] = "float16"
+    if o["dtype"] == "float16" and source in ("sparse", "Polars", *FILES):
+        o["dtype"] = "float32"
+    if source == "CSV" and o["dtype"] == "float32":
+        o["dtype"] = "float64"
+    if o["backend"] == "strict" and (source not in ("array", "lstsq") or "16" in o["dtype"]):
+        o["backend"] = "numpy"
+    if o["rank"] == "rounded copy":
+        coarse = o["dtype"] == "int64" or o["offset"] != "none" or n < 40
+        o["rank"] = "copy" if coarse or o["loss"] != "squared" else o["rank"]
+    if o["rank"] == "repeated rows" and n > d:
+        o["rank"] = "full"
+    # Without an intercept, a large offset is a condition number, which nothing can undo.
+    if not o["intercept"] and o["offset"] != "none" and o["dtype"] in ("float64", "int64"):
+        o["offset"] = "some"
+    return o
+
+
+@dataclass
+class Case:
+    options: dict
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+    kind: pd.Categorical | None
+    groups: np.ndarray
+
+    @property
+    def used(self):
+        """Which rows are observations."""
+        complete = ~np.isnan(self.y.astype(float)).reshape(len(self.y), -1).any(axis=1)
+        return complete if self.weights is None else complete & (self.weights > 0)
+
+    def design(self):
+        """The observations' features as Python numbers, with the dummies last."""
+        X = self.X if self.X.dtype.kind == "i" else self.X.astype(float)
+        X = X[self.used].astype(object)
+        if self.kind is None:
+            return X
+        kind = np.asarray(self.kind)[self.used]
+        levels = [level for level in LEVELS if level in kind][int(self.options["intercept"]) :]
+        return np.column_stack([X, *((kind == level).astype(int) for level in levels)])
+
+
+def draw_case(seed):
+    rng = np.random.default_rng(seed)
+    o = draw_options(rng)
+    (n, d), dtype = o["shape"], np.dtype(bfloat16 if o["dtype"] == "bfloat16" else o["dtype"])
+    X = _features(rng, o, dtype)
+    centred = (
+        (X - X[0]).astype(float) if dtype.kind == "i" else X.astype(float) - X[0].astype(float)
+    )
+    spreads = np.where(centred.any(axis=0), centred.std(axis=0), 1)
+    y = 3 + centred / spreads @ rng.normal(size=(d, o["targets"]))
+    y += 0.5 * rng.normal(size=y.shape)
+    weights = None if o["weights"] == "none" else np.exp(rng.normal(size=n))
+    kind = rng.choice(LEVELS[2:], n).astype(object)
+    if o["weights"] == "zeros":
+        weights[1::4], kind[1::8], y[1::4] = 0, "weightless", 1e4
+    if o["categories"]:
+        y += 2 * (kind == "b")[:, None]
+    if o["missing"]:
+        y[2::11, 0] = np.nan
+    y = y.astype("f4" if o["dtype"] == "float32" else "f8")
+    kind = pd.Categorical(kind, LEVELS) if o["categories"] else None
+    y = y[:, 0] if o["targets"] == 1 else y
+    return Case(o, X, y, weights, kind, rng.integers(9, size=n))
+
+
+def _features(rng, o, dtype):
+    n, d = o["shape"]
+    X = rng.normal(size=(n, d))
+    last_digit = {"float64": 2**49, "float32": 2**20, "float16": 2**9, "bfloat16": 2**6}
+    offset = {"none": 0, "some": 30}.get(o["offset"], last_digit.get(o["dtype"], 2**60))
+    offsets = offset * (np.arange(d) % 2 == 0)
+    if dtype.kind == "i":
+        X = np.round(20 * X).astype(dtype) + offsets
+    else:
+        units = (
+            4.0 ** rng.integers(-2, 3, d) if "16" in o["dtype"] else 10.0 ** rng.integers(-3, 4, d)
+        )
+        X = ((X + offsets) * (units if o["units"] else 1)).astype(dtype)
+    if o["rank"] == "copy":
+        X[:, -1] = 2 * X[:, 0]
+    elif o["rank"] == "rounded copy":
+        X[:, -1] = 1.8 * X[:, 0].astype(float) + 3 * X[:, 0].astype(float).std()
+    elif o["rank"] == "constant":
+        X[:, -1] = 7
+    elif o["rank"] == "repeated rows":
+        X[-1] = X[0]
+    return X

@@ -1,0 +1,124 @@
+"""Fit a drawn case through each kind of source."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy import sparse
+
+import xpreg
+from tests.routes.cases import FILES, FRAMES
+from tests.support import host
+
+SOLVERS = {
+    "default": None,
+    "refined": xpreg.ClosedForm(refine=True),
+    "unrefined": xpreg.ClosedForm(refine=False),
+    "descent": xpreg.GradientDescent(),
+}
+LOSSES = {
+    "squared": xpreg.losses.Squared(),
+    "Huber": xpreg.losses.Huber(),
+    "LogCosh": xpreg.losses.LogCosh(),
+    "Quantile": xpreg.losses.Quantile(0.3),
+}
+PENALTIES = {"GCV": xpreg.CrossValidation(alphas=9), "folds": xpreg.CrossValidation(3, 9)}
+
+
+def features(case):
+    """X as the fit's `predict` takes it."""
+    if case.options["source"] not in FRAMES + FILES:
+        return case.X
+    frame = pd.DataFrame(case.X).add_prefix("x")
+    return frame if case.kind is None else frame.assign(kind=case.kind)
+
+
+def lstsq(case):
+    o = case.options
+    X, y, w = (_on_backend(o["backend"], part) for part in (case.X, case.y, case.weights))
+    answer = xpreg.lstsq(X, y, sample_weight=w, fit_intercept=o["intercept"], alpha=o["alpha"])
+    return tuple(host(part).astype(float) for part in answer)
+
+
+def fit(case, folder):
+    o, X, y, w = case.options, features(case), case.y, case.weights
+    source, groups = o["source"], case.groups if o["cov_type"] == "cluster" else None
+    model = {"fit_intercept": o["intercept"], "alpha": PENALTIES.get(o["alpha"], o["alpha"])}
+    reading = {"missing": "drop" if o["missing"] else "raise"}
+    reading["backend"] = None if o["backend"] in ("numpy", "strict") else o["backend"]
+    method = {"solver": SOLVERS[o["solver"]], "loss": LOSSES[o["loss"]]}
+    options = model | reading | method | {"cov_type": o["cov_type"]}
+    if source == "estimator":
+        estimator = xpreg.LinearRegression(**model, **method, backend=reading["backend"])
+        return estimator.fit(X, y, w).result_
+    if source == "statistics":
+        first, *rest = (xpreg.SufficientStats.from_data(*b, **reading) for b in _batches(X, y, w))
+        first.save(folder / "first.npz")
+        return sum(rest, xpreg.load(folder / "first.npz")).fit(**model)
+    if source.endswith("stream"):
+        return xpreg.fit_batches(_batches(X, y, w, groups), **options)
+    if source in FILES:
+        return xpreg.fit_batches(_files(case, X, groups, folder), **options)
+    if source == "Dask array":
+        X, y = da.from_array(X, (len(X) // 3 + 1, 2)), da.from_array(y, len(y) // 2 + 1)
+    elif source == "Dask frame":
+        X = dd.from_pandas(X, npartitions=3)
+        y = dd.from_pandas(pd.Series(y) if y.ndim == 1 else pd.DataFrame(y), npartitions=2)
+    elif source == "array":
+        X, y, w = (_on_backend(o["backend"], part) for part in (X, y, w))
+    elif source != "pandas":
+        X = {"Fortran": np.asfortranarray, "sparse": sparse.csc_array, "Polars": _polars}[source](X)
+    return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)
+
+
+def _polars(frame):
+    columns = {name: frame[name].to_numpy() for name in frame}
+    if "kind" in frame:
+        columns["kind"] = pl.Series(
+            list(frame.kind), dtype=pl.Enum(list(frame.kind.cat.categories))
+        )
+    return pl.DataFrame(columns)
+
+
+def _on_backend(name, array):
+    if array is None or name == "numpy":
+        return array
+    if name == "strict":
+        import array_api_strict as strict
+
+        return strict.asarray(array, device=strict.Device("device1"))
+    if name == "torch":
+        import torch
+
+        if array.dtype.name == "bfloat16":
+            return torch.tensor(array.astype("f4")).bfloat16()
+        return torch.tensor(array)
+    import jax
+
+    with jax.enable_x64(True):
+        return jax.device_put(array)
+
+
+def _batches(*arrays):
+    n = len(arrays[0])
+    spans = slice(0, 2), slice(2, n // 2 + 1), slice(n // 2 + 1, n)
+    return [tuple(None if array is None else array[span] for array in arrays) for span in spans]
+
+
+def _files(case, X, groups, folder):
+    targets = pd.DataFrame(case.y).add_prefix("y")
+    extras = {"w": case.weights, "g": groups}
+    table = X.join(targets).assign(**{k: v for k, v in extras.items() if v is not None})
+    for number, (part,) in enumerate(_batches(table)):
+        part = part.astype({"g": float}) if number == 1 and groups is not None else part
+        if case.options["source"] == "CSV":
+            part.to_csv(folder / f"{number}.csv", index=False)
+        else:
+            part.to_parquet(folder / f"{number}.parquet")
+    return xpreg.read_batches(
+        folder,
+        target="y0" if case.y.ndim == 1 else list(targets),
+        weight="w" if "w" in table else None,
+        groups="g" if "g" in table else None,
+    )

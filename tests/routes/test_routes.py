@@ -1,0 +1,214 @@
+"""Cross every feature with every other, and hold each fit to exact arithmetic or to optimality.
+
+`--cases START:STOP` chooses the seeds. A failure prints the options that its seed drew.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import xpreg
+from tests.support import assert_close, exact, host
+from xpreg.backends.base import Backend
+from xpreg.closed_form import gram, moments, refine, route
+from xpreg.descent import geometry
+
+for library in ("dask.dataframe", "duckdb", "jax", "polars", "sklearn", "array_api_strict"):
+    pytest.importorskip(library)
+from tests.routes import sources  # noqa: E402
+from tests.routes.cases import draw_case  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
+
+#: With these, a few hundred rows take the routes of millions.
+SMALL_THRESHOLDS = [
+    (Backend, "block_bytes", 4096),
+    (moments, "_LEAST_GRAM_ROWS", 64),
+    (moments, "FEW_TARGETS", 1),
+    (route, "_SMALL_QR", 0),
+    (route, "_LEAST_FLOAT32_VALUES", 0),
+    (route, "_SAMPLE", 6),
+    (route, "_LEAST_SAMPLE_WIDTH", 8),
+    (refine, "_FREE", 0),
+    (refine, "_AFFORDABLE", 1000),
+    (geometry, "_NARROW", 2),
+]
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize(
+            "seed", range(*map(int, metafunc.config.getoption("cases").split(":")))
+        )
+
+
+def lower_thresholds(monkeypatch):
+    for threshold in SMALL_THRESHOLDS:
+        monkeypatch.setattr(*threshold)
+
+
+class Reference:
+    """The observations, centred in exact arithmetic and then rounded."""
+
+    def __init__(self, case):
+        self.options, self.intercept = case.options, case.options["intercept"]
+        self.X, self.groups = case.design(), case.groups[case.used]
+        self.Y = case.y[case.used].astype(float).reshape(len(self.X), -1)
+        self.w = np.ones(len(self.X)) if case.weights is None else case.weights[case.used]
+        rational, w = np.vectorize(Fraction)(self.X), np.vectorize(Fraction)(self.w)
+        self.A = (rational - self.intercept * (w @ rational) / w.sum()).astype(float)
+        self.level = self.intercept * np.average(self.Y, axis=0, weights=self.w)
+        self.design = np.c_[np.ones(len(w)), self.A][:, int(not self.intercept) :]
+
+    def norm(self, values):
+        return np.sqrt(self.w @ values**2)
+
+    def solve(self, alpha, X=None):
+        X = self.X if X is None else X
+        return [exact(X, y, self.w, self.intercept, alpha) for y in self.Y.T]
+
+    def check_squared(self, coef, alpha, tolerance):
+        """Returns the rank, and the fitted values."""
+        sizes = self.norm(self.Y - self.level) + self.norm(self.Y) * 1e-6
+        if self.options["rank"] == "rounded copy" and self.intercept and not alpha:
+            return self.check_rounded_copy(coef, sizes)
+        answers = self.solve(alpha)
+        best = np.column_stack([answer.coef for answer in answers])
+        off = coef - best
+        distance = np.hypot(self.norm(self.A @ off), np.sqrt(alpha) * np.linalg.norm(off, axis=0))
+        rounding = self.norm(abs(self.A) @ abs(best)) * tolerance
+        assert (distance <= tolerance * sizes + rounding).all(), distance / sizes
+        if self.options["rank"] != "rounded copy":  # Within the null space too.
+            assert np.linalg.norm(off) <= 1e3 * tolerance * np.linalg.norm(best)
+        return answers[0].rank, self.level + self.A @ best
+
+    def check_rounded_copy(self, coef, sizes):
+        copy = self.options["shape"][1] - 1
+        answers = self.solve(0, np.delete(self.X, copy, axis=1))
+        fitted = np.delete(self.A, copy, axis=1) @ np.column_stack([a.coef for a in answers])
+        assert (self.norm(self.A @ coef - fitted) <= 0.02 * sizes).all()
+        assert_close(coef[copy], 1.8 * coef[0], 0.05)
+        return answers[0].rank, self.level + self.A @ coef
+
+    def check_stationary(self, loss, coef, fitted, alpha):
+        """The gradient, in columns of unit length, is small beside the rows' own pulls."""
+        for target, y in enumerate(self.Y.T):
+            own = loss.for_target(target)
+            pulls = self.w * own.derivative(fitted[:, target], y)
+            penalty = np.r_[[0.0] * self.intercept, alpha * coef[:, target]]
+            gradient, scale = pulls @ self.design + penalty, abs(pulls) @ abs(self.design)
+            blur = (
+                1e-12 * self.w @ abs(self.design) * (1 + abs(self.A) @ abs(coef[:, target])).max()
+            )
+            assert (abs(gradient) <= 1e-6 * scale + blur).all(), gradient / scale
+
+    def check_quantile(self, q, fitted):
+        """By the dual linear program."""
+        A = self.design / np.maximum(abs(self.design).max(axis=0), 1e-300)
+        U, values, _ = np.linalg.svd(A, full_matrices=False)
+        U, bounds = U[:, values > 1e-12 * values[0]], np.c_[(q - 1) * self.w, q * self.w]
+        for y, prediction in zip(self.Y.T, fitted.T, strict=True):
+            least = -optimize.linprog(-y, A_eq=U.T, b_eq=0 * U[0], bounds=bounds).fun
+            cost = self.w @ np.maximum(q * (y - prediction), (q - 1) * (y - prediction))
+            assert_close(cost, least, 1e-6, 1e-8 * self.w @ abs(y))
+
+    def stderr(self, fitted, cov_type):
+        sizes = self.norm(self.design)
+        Z = np.sqrt(self.w)[:, None] * self.design / sizes
+        inverse, (n, k) = np.linalg.pinv(Z, 0) / sizes[:, None], Z.shape
+        variances = []
+        for residuals in (np.sqrt(self.w)[:, None] * (self.Y - fitted)).T:
+            if cov_type == "classical":
+                variances.append(residuals @ residuals / (n - k) * np.sum(inverse**2, axis=1))
+                continue
+            labels = self.groups if cov_type == "cluster" else np.arange(n)
+            members = labels[:, None] == np.unique(labels)
+            count, scores = members.shape[1], inverse * residuals @ members
+            variances.append(np.sum(scores**2, axis=1) * count / (count - 1) * (n - 1) / (n - k))
+        return np.sqrt(variances)[:, int(self.intercept) :]
+
+
+def check(case, folder):
+    o, reference = case.options, Reference(case)
+    n, d = reference.X.shape
+    single = o["dtype"] == "float32"
+    tolerance = 1e-6 if single or o["solver"] == "descent" else 1e-9
+    if o["source"] == "lstsq":
+        reference.check_squared(sources.lstsq(case)[0].reshape(-1, d).T, o["alpha"], tolerance)
+        return
+    fit = sources.fit(case, folder)
+    fit.save(folder / "fit.npz")
+    fit = xpreg.load(folder / "fit.npz")
+    coef = fit.table()["coef"].reshape(o["targets"], -1)[:, int(o["intercept"]) :].T
+    assert (fit.converged, fit.n_obs, coef.shape) == (True, n, (d, o["targets"]))
+    assert fit.n_dropped == (len(case.y[2::11]) if o["missing"] else 0)
+    X = sources.features(case)
+    predictions = host(fit.predict(X))[case.used].reshape(n, -1).astype(float)
+    # What rounding to float32 hides of the plane's height, the mean of its slopes' part gives.
+    fitted = reference.A @ coef
+    fitted += o["intercept"] * np.average(predictions - fitted, axis=0, weights=reference.w)
+    if o["loss"] == "squared":
+        rank, fitted = reference.check_squared(coef, fit.alpha, tolerance)
+        rounded = o["rank"] == "rounded copy"
+        assert fit.rank in (rank, None) or (rounded and (fit.alpha or not o["intercept"]))
+    elif not (single and o["intercept"]):
+        if o["loss"] == "Quantile":
+            reference.check_quantile(fit.loss.q, fitted)
+        else:
+            reference.check_stationary(fit.loss, coef, fitted, fit.alpha)
+    terms = abs(reference.A) @ abs(coef) + abs(reference.Y)
+    assert_close(predictions, fitted, 0, 100 * tolerance * terms.max())
+    residuals, means = reference.Y - fitted, np.average(reference.Y, 0, reference.w)
+    r2 = 1 - (reference.norm(residuals) / reference.norm(reference.Y - means)) ** 2
+    assert_close(fit.score(X, case.y, sample_weight=case.weights), r2.mean(), 1e-4, 1e-4)
+    assert fit.summary()
+    if (
+        "stderr" in fit.table()
+        and fit.rank == d
+        and fit.df_resid > 0
+        and fit.condition_number < 1e6
+    ):
+        stderr = fit.table()["stderr"].reshape(o["targets"], -1)[:, int(o["intercept"]) :]
+        assert_close(stderr, reference.stderr(fitted, o["cov_type"]), 100 * tolerance)
+
+
+def test_a_drawn_case(seed, tmp_path, monkeypatch):
+    case = draw_case(seed)
+    print(case.options)
+    if case.options["small_thresholds"]:
+        lower_thresholds(monkeypatch)
+    check(case, tmp_path)
+
+
+def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
+    def watch(owner, name, label=lambda *arguments, **keywords: None):
+        def watched(*arguments, **keywords):
+            result = original(*arguments, **keywords)
+            entered.add((name, label(*arguments, **keywords)) if result is not None else None)
+            return result
+
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, watched)
+
+    def kind(gram, may_polish):
+        return "sampled" if gram.origin.residuals is not None else str(gram.origin.shift.dtype)
+
+    entered = {None}
+    watch(route, "_by_householder")
+    watch(route, "_in_float32")
+    watch(gram.Gram, "by_cholesky", kind)
+    watch(gram.Gram, "by_second_pass")
+    watch(refine, "refine")
+    watch(geometry, "least_eigenvalue")
+    lower_thresholds(monkeypatch)
+    for case in map(draw_case, range(300)):
+        o = case.options
+        if o["small_thresholds"] and o["backend"] == "numpy" and o["source"] != "lstsq":
+            sources.fit(case, tmp_path_factory.mktemp("case"))
+        if len(entered) == 9:
+            break
+    names = ("_by_householder", "_in_float32", "by_second_pass", "refine", "least_eigenvalue")
+    expected = {("by_cholesky", kind) for kind in ("sampled", "float32", "float64")}
+    assert entered - {None} == expected | {(name, None) for name in names}
