@@ -19,6 +19,8 @@ from xpreg.errors import InputError
 
 #: How Dask names the tasks that give out a frame's rows in a new order.
 _SHUFFLE = re.compile(r"(?:disk|task|simple|p2p)shuffle|shuffle[-_]p2p|hash-?join|broadcastjoin")
+#: What `persist` names its result after, where that alone was made from a merge or a new index.
+_PERSISTED_SHUFFLE = re.compile(r"blockwisemerge|sort_index|hash-?join")
 
 
 def is_collection(value: object) -> bool:
@@ -147,7 +149,7 @@ def _aligned_tasks(named: Mapping[str, Any]) -> dict[str, list[Any]]:
     # The optimiser prunes columns, but may give each frame a shuffle of its own.
     for version in (_optimised(frames), frames):
         tasks |= {name: frame.to_delayed(optimize_graph=False) for name, frame in version.items()}
-        shuffles = {name: _shuffles(tasks.get(name, [])) for name in named}
+        shuffles = _shuffles({name: tasks.get(name, []) for name in named})
         if len(set(shuffles.values())) == 1:
             return tasks
     for name in filter(shuffles.get, named):
@@ -181,19 +183,28 @@ def _optimised(frames: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(frames, map(new_collection, expressions), strict=True))
 
 
-def _shuffles(tasks: Sequence[Any]) -> frozenset[str]:
-    """The names of the shuffles in the graph that these tasks share."""
+def _shuffles(tasks: Mapping[str, Sequence[Any]]) -> dict[str, frozenset[str]]:
+    """For each value, the names of the shuffles on which the order of its rows depends."""
+    pending = {name: _keys(own, _SHUFFLE, computed=False) for name, own in tasks.items()}
+    past = {name: _keys(own, _PERSISTED_SHUFFLE, computed=True) for name, own in tasks.items()}
+    # A persisted shuffle has one order for good, but two of them have two.
+    apart = len(set(filter(None, past.values()))) > 1
+    return {name: pending[name] | past[name] for name in tasks} if apart else pending
+
+
+def _keys(tasks: Sequence[Any], pattern: re.Pattern[str], *, computed: bool) -> frozenset[str]:
+    """The matching names, of data or else of work to do, in the graph that these tasks share."""
     from dask.core import istask
     from dask.task_spec import Alias
 
     graph = tasks[0].__dask_graph__() if tasks else {}
     names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    suspects = set(filter(_SHUFFLE.search, set(names.values())))
-    # What `persist` made of a shuffle keeps its name, but is data, with one order for good.
+    matching = set(filter(pattern.search, set(names.values())))
     return frozenset(
         name
         for key, name in names.items()
-        if name in suspects and istask(graph[key]) and not isinstance(graph[key], Alias)
+        if name in matching
+        and computed == (isinstance(graph[key], Alias) or not istask(graph[key]))
     )
 
 

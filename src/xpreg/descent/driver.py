@@ -228,9 +228,9 @@ def _explain(landscapes: list[Landscape], iterates: list[Iterate], epochs: int) 
         )
     if any(iterate.stuck for iterate in iterates):
         return (
-            f"Descent stopped after {epochs} epochs where the gradient is not zero, yet no step "
-            "leads to a minimum. Check that the loss has one, is smooth, and has a derivative "
-            "that matches its value. The last iterate is this error's `fit`."
+            f"Descent stopped after {epochs} epochs at a point that is no minimum, and from which "
+            "no step leads to one. Check that the loss has one, is smooth and not flat there, and "
+            "has a derivative that matches its value. The last iterate is this error's `fit`."
         )
     return (
         f"Descent did not converge in {epochs} epochs. The cost may have no minimum. The last "

@@ -179,10 +179,10 @@ class Landscape:
         source = self.source.without_features()
         return float(source.reduce(_least_target_kernel, combine=min, target=self.target))
 
-    def scale(self, model: Model, guess: float, tolerance: float) -> float:
+    def scale(self, model: Model, guess: float, tolerance: float, share: float = 0.5) -> float:
         """A robust standard deviation of the residuals."""
         floor = 256 * self.rounding(model)
-        return float(robust_scale(self.source, model, guess, floor, tolerance))
+        return float(robust_scale(self.source, model, guess, floor, tolerance, share))
 
     def within_row_space(self, model: Model) -> Model:
         """`model` without the part of its coefficients that a singular design cannot see."""

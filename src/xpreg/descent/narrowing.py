@@ -74,14 +74,25 @@ class Narrowing:
             return
         if self.width * _SHRINK**2 > self._scale:
             self._scale = landscape.scale(here.model, self._scale, 0.5)
-        # Outliers swell the cost without making the answer any less sharp.
-        typical = min(here.relaxed, self._scale * here.slope)
-        if self._goal == 0 and (here.gap <= 10 * self._tolerance * typical or self.width <= floor):
+        if self._goal == 0 and (self._gap_is_closed(here) or self.width <= floor):
             self.final = True
             return
         leap = _SHRINK if self._careful else min(max(self.width / self._scale, _SHRINK), _LEAP)
         self.width = max(self.width / leap, self._goal or floor / 2)
         self.final = self.width == self._goal
+
+    def _gap_is_closed(self, here: Findings) -> bool:
+        """Outliers swell the cost without making the answer any less sharp."""
+        landscape, allowed = self._landscape, 10 * self._tolerance
+        if here.gap > allowed * min(here.relaxed, self._scale * here.slope):
+            return False
+        # An outer quantile withstands outliers in most rows, which swell the median too.
+        tally, q = landscape.geometry.survey.tally, getattr(landscape.loss, "q", 0.5)
+        share = min(q, 1 - q) + (tally.schema.n_features + 1) / tally.n_obs
+        if share >= 0.5:
+            return True
+        near = landscape.scale(here.model, self._scale * share, 0.5, share) / share
+        return here.gap <= allowed * _LEAP * near * here.slope
 
     @functools.cached_property
     def _finest(self) -> float:

@@ -15,18 +15,19 @@ _LEAST = 1e-30
 
 
 def robust_scale(
-    source: Source, model: Model, guess: Array, floor: Array, tolerance: float
+    source: Source, model: Model, guess: Array, floor: Array, tolerance: float, share: float = 0.5
 ) -> Array:
     """A smooth median of the residuals that are not zero, as a Gaussian's standard deviation.
 
-    Newton's method on log s. Traced arrays take every step, having no value to stop on.
+    Another `share` gives that quantile in place of the median. Newton's method on log s.
+    Traced arrays take every step, having no value to stop on.
     """
     backend, xp = source.algebra, source.algebra.xp
     floor = backend.zeros() + floor
     scale, reach = xp.maximum(backend.zeros() + guess, floor), backend.zeros() + 4.0
     step = backend.zeros()
     for _ in range(_MOST_STEPS):
-        excess, slope = source.reduce(_balance_kernel, model, _GAUSSIAN_SCALE * scale)
+        excess, slope = source.reduce(_balance_kernel, model, _GAUSSIAN_SCALE * scale, share)
         # Halving the reach at each overshoot keeps Newton's method from cycling.
         reach = xp.where(excess * step < 0, 0.5 * xp.abs(step), reach)
         step = xp.clip(excess / xp.clip(slope, _LEAST * xp.abs(excess), None), -reach, reach)
@@ -37,11 +38,13 @@ def robust_scale(
     return scale
 
 
-def _balance_kernel(backend: Backend, block: Block, model: Model, s: Array) -> tuple[Array, Array]:
+def _balance_kernel(
+    backend: Backend, block: Block, model: Model, s: Array, share: float
+) -> tuple[Array, Array]:
     xp = backend.xp
     _, prediction, target = predict(backend, block, model)
     square = xp.clip(((prediction - target) / s) ** 2, None, 1e6)
     inside = 1 / (1 + (square**2) ** 2)
     # Where most targets tie, descent starts with most residuals at zero, and that is no scale.
-    excess, slope = xp.where(prediction == target, 0.0, 0.5 - inside), 8 * inside * (1 - inside)
+    excess, slope = xp.where(prediction == target, 0.0, share - inside), 8 * inside * (1 - inside)
     return xp.sum(weighted(backend, block, excess)), xp.sum(weighted(backend, block, slope))

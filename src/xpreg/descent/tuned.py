@@ -19,6 +19,8 @@ from xpreg.linalg import norm
 
 #: Where rounding stops all progress, a gradient this small beside the slopes is the optimum.
 _ROUNDED_GRADIENT = 1e-5
+#: Slopes that fade this far, with no exact fit, are those of a minimum at infinity.
+_FADED = 1e-100
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class _Search:
         self._whiten_if_due()
         if not (self._sweeps.active and self._sweep()):
             self._step_from_all_rows()
+        if self._has_faded():
+            return Iterate(self._here, converged=False, stuck=True)
         stuck = self._stalls >= 2 and self._narrowing.final
         converged = self._converged() or (stuck and self._at_rounding_level())
         if stuck and not converged and self._narrowing.retreat():
@@ -86,6 +90,11 @@ class _Search:
     def _converged(self) -> bool:
         landscape, here, narrowing = self._landscape, self._here, self._narrowing
         return landscape.is_optimum(here, narrowing.tolerance, stationary=narrowing.final)
+
+    def _has_faded(self) -> bool:
+        here, landscape = self._here, self._landscape
+        faded = not landscape.loss.convex and 0 < here.slope < _FADED * self._first_slope
+        return faded and here.residual > 1e4 * landscape.rounding(here.model)
 
     def _at_rounding_level(self) -> bool:
         here, landscape = self._here, self._landscape
