@@ -1,4 +1,6 @@
+import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,3 +94,29 @@ def test_backends_as_a_real_command():
     command = [sys.executable, "-m", "xpreg", "backends"]
     lines = subprocess.check_output(command, cwd=ROOT / "src", text=True).splitlines()
     assert [line.split()[0] for line in lines] == ["numpy", "cupy", "jax", "torch"]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "cp437"])
+def test_any_name_on_any_console(data, monkeypatch, encoding):
+    names = ["价格", "=cmd()", "\x1b[2J;@SUM(1)", "Größe"]
+    rows = np.column_stack(data)
+    np.savetxt(
+        "odd.csv", rows, delimiter=",", header=",".join(names), comments="", encoding="utf-8"
+    )
+    stream = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", stream)
+    monkeypatch.setattr(sys, "stderr", stream)
+    for arguments, status in [
+        (["fit", "odd.csv", "-t", names[2], "-t", names[3], "--save", "m.npz"], None),
+        (["predict", "m.npz", "odd.csv"], None),
+        (["fit", "odd.csv", "-t", "none"], 1),
+    ]:
+        with pytest.raises(SystemExit) as stopped:
+            main(arguments)
+        assert stopped.value.code == status
+    stream.flush()
+    *output, error = stream.buffer.getvalue().decode(encoding).splitlines()
+    assert "\\u4ef7" in "".join(output)
+    assert "\x1b" not in "".join(output) + error
+    cells = [cell for line in output for cell in re.split("[,;]", line)]
+    assert not [cell for cell in cells if cell.startswith(("=", "@"))]

@@ -58,3 +58,21 @@ def test_other_losses_have_no_partial_fit(rng):
     model = xpreg.LinearRegression(loss=xpreg.losses.Huber()).fit(X, y)
     assert_close(model.coef_, xpreg.fit(X, y, loss=xpreg.losses.Huber()).coef)
     assert not hasattr(model, "partial_fit")
+
+
+def test_predictions_follow_the_attributes(pd, rng):
+    X, y = noisy_plane(rng)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = xpreg.LinearRegression().fit(frame, y)
+    model.coef_[0] = 0
+    model.intercept_ += 100
+    expected = X @ model.coef_ + model.intercept_
+    assert_close(model.predict(frame[["c", "b", "a"]]), expected)
+    assert_close(model.score(frame, y), 1 - np.mean((y - expected) ** 2) / y.var())
+    assert_close(model.result_.coef, exact(X, y).coef)
+
+
+def test_attributes_alone_make_a_model(rng):
+    X, model = rng.normal(size=(9, 2)), xpreg.LinearRegression()
+    model.coef_, model.intercept_ = np.array([[1.0, 2], [3, 4]]), 5
+    assert_close(model.predict(X), X @ model.coef_.T + 5)

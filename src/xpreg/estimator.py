@@ -9,7 +9,7 @@ from typing import Any, Self
 from xpreg import api, backends
 from xpreg.backends import HOST, Array, dask, host
 from xpreg.closed_form import CrossValidation
-from xpreg.data import EPSILON, Column, Schema, frames, names
+from xpreg.data import EPSILON, Column, Schema, frames, integers, names
 from xpreg.data.alignment import by_position
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.losses import Loss, Squared
@@ -170,7 +170,11 @@ def _as_matrix(X: Any) -> Any:
         usable = len(X.shape) == 2 and X.shape[1] > 0
         if usable and not (backends.of(X) is HOST and X.dtype.kind in "cO"):
             return X
-    return check_array(backends.move(X, HOST), ensure_all_finite=False, input_name="X")
+    array = check_array(backends.move(X, HOST), ensure_all_finite=False, input_name="X")
+    if isinstance(X, list | tuple) or getattr(X, "dtype", None) == "O":
+        # The conversion would have rounded Python's integers.
+        return HOST.xp.asarray(X, dtype=object) if (abs(array) >= integers.LIMIT).any() else array
+    return array
 
 
 def _as_weights(weights: Any, X: Any) -> Any:

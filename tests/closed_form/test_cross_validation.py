@@ -4,6 +4,7 @@ import pytest
 import xpreg
 from tests.support import assert_close, assert_same_plane, exact, in_batches, noisy_plane
 from xpreg.errors import GridEdgeWarning, InputError
+from xpreg.factor import Factor
 
 ALPHAS = [0.0, 0.3, 10.0, 1e4]
 
@@ -62,6 +63,45 @@ def test_the_edge_of_a_given_grid_is_reported(rng):
         xpreg.fit(*noisy_plane(rng), alpha=xpreg.CrossValidation(alphas=[1e3, 1e4]))
 
 
-def test_more_folds_than_rows(rng):
+@pytest.mark.parametrize("folds", [5, 10**12])
+def test_more_folds_than_rows(rng, folds):
     with pytest.raises(InputError, match="fewer folds"):
-        xpreg.fit(*noisy_plane(rng, 4), alpha=xpreg.CrossValidation(5))
+        xpreg.fit(*noisy_plane(rng, 4), alpha=xpreg.CrossValidation(folds))
+
+
+@pytest.mark.parametrize("d", [36, 38, 39, 41])
+def test_the_default_does_not_collapse_where_d_is_near_n(rng, d):
+    for _ in range(60):
+        X, truth = rng.normal(size=(40, d)), rng.normal(size=d) / 6
+        y, plan = X @ truth + rng.normal(size=40), xpreg.CrossValidation()
+        fit = xpreg.fit(X, y, alpha=plan)
+        assert np.sum((fit.coef - truth) ** 2) < 15
+    assert_close(xpreg.SufficientStats.from_data(X, y).fit(alpha=plan).alpha, fit.alpha, 1e-9)
+
+
+def test_rows_that_are_no_observations_take_no_turn_in_the_folds(rng):
+    X, y = noisy_plane(rng, 100, 8, noise=6)
+    w, plan, y[3] = 1.0 * (np.arange(100) % 5 > 0), xpreg.CrossValidation(5), np.nan
+    used = (w > 0) & ~np.isnan(y)
+    expected = xpreg.fit(X[used], y[used], alpha=plan).path.scores
+    for fit in (
+        xpreg.fit(X, y, sample_weight=w, alpha=plan, missing="drop"),
+        xpreg.fit_batches(in_batches(3, X, y, w), alpha=plan, missing="drop"),
+    ):
+        assert_close(fit.path.scores, expected, 1e-10)
+        assert (fit.n_obs, fit.n_dropped) == (79, 1)
+
+
+def test_merges_grow_in_proportion_to_the_folds(rng, monkeypatch):
+    merges, merge = [], Factor.merge
+    monkeypatch.setattr(Factor, "merge", lambda a, b: merges.append(1) or merge(a, b))
+    xpreg.fit(*noisy_plane(rng), alpha=xpreg.CrossValidation(100))
+    assert 100 < len(merges) < 400
+
+
+@pytest.mark.parametrize("d", [39, 42])
+def test_repeated_rows_are_no_evidence_for_interpolation(rng, d):
+    for _ in range(20):
+        X, truth, rows = rng.normal(size=(40, d)), rng.normal(size=d) / 6, np.r_[:40, :3]
+        y = X @ truth + rng.normal(size=40)
+        assert xpreg.fit(X[rows], y[rows], alpha=xpreg.CrossValidation()).alpha > 0.1

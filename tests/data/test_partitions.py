@@ -94,16 +94,86 @@ def test_a_worker_may_die_during_a_fit(rng, tmp_path, monkeypatch):
     assert_same_plane(descended, local, 1e-8)
 
 
-@pytest.mark.parametrize("step", ["set_index", "shuffle", "merge"])
-def test_rows_stay_together_after_a_shuffle(pd, rng, step):
+@pytest.fixture(params=["set_index", "shuffle", "sort_values", "merge"])
+def shuffled(request, pd, rng):
+    """A frame, and a lazy one with its rows in no fixed order."""
     dd = pytest.importorskip("dask.dataframe")
     X, y = noisy_plane(rng, 3000)
-    frame = pd.DataFrame(X, columns=list("abc")).assign(y=y, key=rng.integers(20, size=3000))
+    frame = pd.DataFrame(X, columns=list("abc"))
+    frame = frame.assign(y=y, w=rng.random(3000), key=rng.integers(20, size=3000))
     lazy, keys = (
-        dd.from_pandas(f, npartitions=4) for f in (frame, pd.DataFrame({"key": range(20)}))
+        dd.from_pandas(f, npartitions=4) for f in (frame, frame[["key"]].drop_duplicates())
     )
-    lazy = lazy.merge(keys, on="key") if step == "merge" else getattr(lazy, step)("key")
-    assert_same_plane(xpreg.fit(lazy[list("abc")], lazy["y"]), exact(X, y))
+    step = request.param
+    return frame, lazy.merge(keys, on="key") if step == "merge" else getattr(lazy, step)("key")
+
+
+def test_rows_stay_together_after_a_shuffle(shuffled):
+    frame, lazy = shuffled
+    expected, held = exact(frame[["a"]], frame.y, frame.w), lazy.persist()
+    for X, y, w in [
+        (lazy[["a"]], lazy.y, lazy.w),
+        (lazy[["a"]], lazy.y.repartition(npartitions=3), lazy.w.repartition(npartitions=1)),
+        (held[["a"]].values, held.y.values, held.w.compute().to_numpy()),
+    ]:
+        assert_same_plane(xpreg.fit(X, y, sample_weight=w), expected)
+        assert_close(xpreg.lstsq(X, y, sample_weight=w)[0], expected.coef)
+
+
+def test_rows_of_different_shuffles_are_refused(shuffled):
+    frame, lazy = shuffled
+    for X, y in [
+        (lazy[["a"]], lazy.y.values),
+        (lazy[["a"]].values, lazy.y.values),
+        (lazy[["a"]], frame.y.to_numpy()),
+        (frame[["a"]], lazy.y),
+    ]:
+        with pytest.raises(InputError, match="same Dask shuffle"):
+            xpreg.fit(X, y)
+
+
+@pytest.mark.parametrize("shuffled", ["set_index", "merge"], indirect=True)
+def test_columns_persisted_from_separate_shuffles_are_refused(shuffled):
+    with pytest.raises(InputError, match="same Dask shuffle"):
+        xpreg.fit(shuffled[1][["a"]].persist(), shuffled[1].y.persist())
+
+
+def test_predictions_join_their_frame(shuffled):
+    frame, lazy = shuffled
+    fit = xpreg.fit(frame[["a", "b"]], frame.y)
+    both = xpreg.fit(frame[["a", "b"]], frame[["y", "w"]]).predict(lazy)
+    assert list(both.columns) == ["y", "w"]
+    lower = fit.predict_interval(lazy)[0]
+    joined = lazy.assign(p=fit.predict(lazy[["b", "a"]]), lower=lower, q=both.y).compute()
+    assert_close(joined[["p", "q"]], np.c_[fit.predict(joined), fit.predict(joined)], 0, 1e-12)
+    assert_close(joined.lower, fit.predict_interval(joined)[0], 0, 1e-12)
+
+
+def test_an_index_in_another_order_across_partitions(pd, rng):
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = noisy_plane(rng, d=1)
+    frame = pd.DataFrame({"a": X[:, 0], "y": y}, rng.permutation(200))
+    with pytest.raises(InputError, match="same labels in another order"):
+        xpreg.fit(dd.from_pandas(frame[["a"]], npartitions=4), frame.y)  # Dask sorts the index.
+    apart = (dd.from_pandas(frame[[n]].reset_index(), 4).set_index("index") for n in ("a", "y"))
+    assert_close(xpreg.fit(*apart).coef[0], exact(X, y).coef)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_only_the_columns_in_use_are_read(pd, rng, shuffle):
+    dd = pytest.importorskip("dask.dataframe")
+    frame, asked = pd.DataFrame(rng.random((50, 3)), columns=["a", "y", "unused"]), set()
+
+    def read(part, columns=None):
+        asked.update(columns or frame.columns)
+        return frame[columns or frame.columns]
+
+    lazy = dd.from_map(read, [0, 1], meta=frame[:0])
+    lazy = lazy.shuffle("a") if shuffle else lazy
+    fit = xpreg.fit(lazy[["a"]], lazy.y)
+    fit.predict(lazy).compute()
+    fit.score(lazy, lazy.y)
+    assert asked == {"a", "y"}
 
 
 def test_a_frame_in_memory_keeps_its_names_beside_a_lazy_target(pd, rng):

@@ -13,7 +13,8 @@ from tests.support import (
     real_data,
 )
 from xpreg import GradientDescent
-from xpreg.errors import ConvergenceError
+from xpreg.descent import geometry
+from xpreg.errors import ConvergenceError, TooLargeError
 from xpreg.losses import Custom, Huber, LogCosh, Quantile, Squared
 
 pytestmark = pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
@@ -68,8 +69,7 @@ def test_awkward_data(rng, kind, d, size):
     X, y, w = awkward(kind, rng, 4000, d)
     fit = xpreg.fit(X, y, sample_weight=w, solver=GradientDescent(size))
     assert_same_fitted_values(fit, X, y, sample_weight=w)
-    if (kind, d) != ("singular", 300):  # There the norm is least in standardised units.
-        assert_close(fit.coef, xpreg.fit(X, y, sample_weight=w).coef, 1e-4, 1e-6)
+    assert_close(fit.coef, xpreg.fit(X, y, sample_weight=w).coef, 1e-4, 1e-6)
 
 
 @pytest.mark.parametrize("d", [4, 270])
@@ -285,3 +285,114 @@ def test_huber_with_ridge_on_an_exact_fit(rng):
     fit = xpreg.fit(X, X @ slopes, loss=Huber(), alpha=1e-3)
     assert_close(fit.coef, slopes, 1e-5)
     assert len(fit.history) < 200
+
+
+@pytest.mark.parametrize("loss", [Huber(), Huber(1.0), LogCosh(), Quantile()], ids=repr)
+@pytest.mark.parametrize("fill", [1e20, -9.97e36])
+@pytest.mark.parametrize("places", [slice(400), slice(None, None, 133)], ids=["a fifth", "pilot"])
+def test_sentinels_count_as_any_outliers_do(rng, loss, fill, places):
+    X, y = noisy_plane(rng, 2000)
+    far, farther = y.copy(), y.copy()
+    far[places], farther[places] = np.sign(fill) * 1e4, fill
+    assert_same_plane(xpreg.fit(X, farther, loss=loss), xpreg.fit(X, far, loss=loss), 1e-4)
+
+
+def test_an_outer_quantile_with_sentinels_in_most_rows(rng):
+    X, y = noisy_plane(rng, 2000)
+    y[:1400] = 1e4
+    fit = xpreg.fit(X, np.where(y == 1e4, 1e20, y), loss=Quantile(0.1))
+    cost = xpreg.cost(fit.coef, fit.intercept, X, y, loss=Quantile(0.1))
+    assert_close(cost, least_pinball(X, y, 0.1, np.ones(2000)), 0, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["clock", "near copy", "copy", "dummies"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_many_columns_hide_no_weak_direction(rng, kind, intercept):
+    X, z = rng.normal(size=(2000, 260)), rng.normal(size=2000)
+    y = X[:, 3:].sum(1) + z + 0.1 * rng.normal(size=2000)
+    X[:, :2] = {
+        "clock": np.c_[z + 1.7e9, np.ones(2000)],
+        "near copy": X[:, [0, 0]] + np.c_[0 * z, 1e-11 * z],
+        "copy": X[:, [0, 0]] * [1, 1024],
+        "dummies": np.c_[z > 0, z <= 0],
+    }[kind]
+    fit = xpreg.fit(X, y, fit_intercept=intercept, solver=GradientDescent())
+    expected = xpreg.fit(X, y, fit_intercept=intercept)
+    assert (fit.converged, fit.rank) == (True, expected.rank)
+    assert_close(fit.coef[:2], expected.coef[:2], 1e-4)
+    assert_close(fit.r2, expected.r2, 1e-6)
+
+
+def test_well_conditioned_columns_need_no_factor(rng):
+    X, y = noisy_plane(rng, 4000, 260)
+    fit = xpreg.fit(X, y, solver=GradientDescent())
+    assert fit.rank is None
+    assert_same_fitted_values(fit, X, y, 1e-9)
+
+
+def test_without_room_for_a_factor_a_singular_design_is_no_success(rng, monkeypatch):
+    monkeypatch.setattr(geometry, "fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(geometry, "_NARROW", 0)
+    X, y = noisy_plane(rng, 100, 4)
+    X[:, 0] = 2 * X[:, 1]
+    with pytest.raises(ConvergenceError, match="depend on others"):
+        xpreg.fit(X, y, solver=GradientDescent())
+    with pytest.raises(TooLargeError, match="alpha"):
+        xpreg.fit(X[:3], y[:3], solver=GradientDescent())
+    fit = xpreg.fit(X, y, alpha=0.1, solver=GradientDescent())
+    assert_same_plane(fit, exact(X, y, alpha=0.1), 1e-7)
+
+
+def test_a_plateau_or_a_minimum_at_infinity_is_no_optimum(rng):
+    X = rng.normal(size=(200, 2))
+    capped = Custom(
+        lambda p, t: np.minimum((p - t) ** 2, 1), lambda p, t: 2 * (p - t) * (abs(p - t) < 1)
+    )
+    fading = Custom(lambda p, t: np.exp(-t * p), lambda p, t: -t * np.exp(-t * p))
+    for y, loss in [(1e7 * rng.normal(size=200), capped), (np.sign(X[:, 0]), fading)]:
+        with pytest.raises(ConvergenceError):
+            xpreg.fit(X, y, loss=loss)
+
+
+@pytest.mark.parametrize("loss", [Huber(), LogCosh(), Quantile(0.8)], ids=repr)
+@pytest.mark.parametrize("constant", ["intercept", "own", "none"])
+def test_the_share_of_the_loss_that_is_explained(rng, loss, constant, tmp_path):
+    (X, y), w = contaminated(rng, 300), rng.random(300)
+    X = np.c_[X, np.ones(300)] if constant == "own" else X
+    fit = xpreg.fit(X, y, sample_weight=w, loss=loss, fit_intercept=constant == "intercept")
+    cost = lambda predictions: w @ fit.loss.value(predictions + 0 * y, y)  # noqa: E731
+    whole = cost(0) if constant == "none" else optimize.minimize_scalar(cost, tol=1e-12).fun
+    fit.save(tmp_path / "fit.npz")
+    fit = xpreg.load(tmp_path / "fit.npz")
+    assert_close(fit.share_explained, 1 - cost(fit.predict(X)) / whole, 1e-7)
+    assert f"share of loss explained {fit.share_explained:.6g}" in fit.summary()
+    assert "R2" not in fit.summary()
+
+
+@pytest.mark.parametrize("loss", [Huber(), LogCosh(), Quantile()], ids=repr)
+@pytest.mark.parametrize("extra", ["copy", "dummies"])
+def test_sentinels_with_a_singular_design(rng, loss, extra):
+    X, y = noisy_plane(rng, 401)
+    X = np.c_[X, X[:, 0] if extra == "copy" else np.eye(3)[np.arange(401) % 3]]
+    far, farther = (np.where(np.arange(401) % 10, y, fill) for fill in (1e4, 9.97e36))
+    assert_close(xpreg.fit(X, farther, loss=loss).coef, xpreg.fit(X, far, loss=loss).coef, 0, 1e-3)
+
+
+def test_one_far_row_does_not_loosen_the_tolerance(rng):
+    X, y = noisy_plane(rng, 400)
+    X[0, 0] = y[0] = 999_999_999_999
+    assert_close(xpreg.fit(X, y, solver=GradientDescent()).coef, exact(X, y).coef, 1e-3)
+
+
+@pytest.mark.parametrize("loss", [Huber(), Quantile()], ids=repr)
+@pytest.mark.parametrize("offset", [0, 2.0**47])
+def test_an_own_constant_beside_a_clock(rng, loss, offset):
+    X, y = noisy_plane(rng, 401)
+    X = np.round(X * 16) / 16
+    own, expected = np.c_[X + np.array([offset, 0, 0]), np.full(401, 2)], xpreg.fit(X, y, loss=loss)
+    fit = xpreg.fit(own, y, loss=loss, fit_intercept=False)
+    constant = (expected.intercept - offset * expected.coef[0]) / 2
+    assert (fit.rank, fit.intercept) == (4, 0)
+    assert_close(fit.coef, np.r_[expected.coef, constant], 1e-6)
+    assert_close(fit.predict(own), expected.predict(X), 0, 1e-5)
+    assert_close([fit.r2, fit.share_explained], [expected.r2, expected.share_explained], 1e-6)

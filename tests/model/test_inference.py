@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import xpreg
 from tests.support import assert_close, host, in_batches, noisy_plane, real_data
@@ -214,3 +215,43 @@ def test_one_cluster_for_each_treatment_gives_no_standard_error(rng):
     arm = np.arange(100) % 2
     fit = xpreg.fit(arm, rng.normal(size=100), cov_type="cluster", groups=arm)
     assert np.isnan([*fit.stderr, fit.f_test.statistic]).all()
+
+
+def test_few_clusters(rng):
+    (X, y), groups = noisy_plane(rng), np.arange(200) % 8
+    fit = xpreg.fit(X, y - X[:, 0], cov_type="cluster", groups=groups)
+    assert_close(fit.p_values, 2 * stats.t.sf(abs(fit.t_values), 7), 1e-9)
+    assert_close(fit.wald_test("x0").p_value, fit.p_values[0], 1e-9)
+    assert "from 8 clusters" in fit.summary()
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC1"])
+@pytest.mark.parametrize("constant", ["ones", "fives", "dummies"])
+def test_a_constant_among_the_columns(sm, rng, cov_type, constant):
+    (X, y), w = noisy_plane(rng), rng.uniform(1, 2, 200)
+    dummies = np.eye(3)[np.arange(200) % 3]
+    own = {"ones": np.ones(200), "fives": np.full(200, 5.0), "dummies": dummies}[constant]
+    fit = xpreg.fit(np.c_[own, X], y, sample_weight=w, fit_intercept=False, cov_type=cov_type)
+    same_model = np.c_[dummies[:, 1:], X] if constant == "dummies" else X
+    expected = peer(sm, same_model, y, w, cov_type=cov_type)
+    assert_close([fit.r2, fit.adjusted_r2], [expected.rsquared, expected.rsquared_adj], 1e-10)
+    assert_close(fit.f_test[:3], [expected.fvalue, expected.f_pvalue, expected.df_model], 1e-8)
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC1"])
+def test_the_intercept_keeps_its_error_beside_a_constant_column(sm, rng, cov_type):
+    X, y = noisy_plane(rng)
+    with pytest.warns(RankWarning):
+        fit = xpreg.fit(sm.add_constant(X), y, cov_type=cov_type)
+    expected = peer(sm, X, y, None, cov_type=cov_type)
+    assert_close(fit.table()["stderr"], np.insert(expected.bse, 1, np.nan), 1e-9)
+    assert_close(fit.wald_test("intercept").p_value, expected.pvalues[0], 1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
+@pytest.mark.parametrize("options", [{}, {"loss": xpreg.losses.LogCosh()}, {"alpha": 1.0}])
+def test_the_summary_gives_no_number_for_what_is_not_identified(rng, options):
+    X, y = noisy_plane(rng, d=2)
+    lines = xpreg.fit(np.c_[X, X[:, 0] + 1], y, **options).summary().splitlines()
+    blank = [line.split()[0] for line in lines if set(line.split()[1:]) == {"-"}]
+    assert blank == ([] if "alpha" in options else ["intercept", "x0", "x2"])

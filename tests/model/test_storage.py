@@ -1,3 +1,7 @@
+import io
+import json
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +86,74 @@ def test_a_failed_save_leaves_the_old_file(rng, tmp_path, monkeypatch):
     with pytest.raises(FileError, match="No space"):
         xpreg.fit(*noisy_plane(rng)).save(tmp_path / "fit.npz")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_version_1_files_with_unused_levels(pd):
+    X = pd.DataFrame({"x": ROWS[:, 0], "kind": pd.Categorical(list("ababab"), list("zabc"))})
+    expected = exact(ROWS[:, :2], ROWS[:, 2])
+    fit, statistics = (
+        xpreg.load(FIXTURES / f"unused-levels-{kind}-v1.npz") for kind in ("fit", "statistics")
+    )
+    assert_close(fit.predict(X), ROWS[:, :2] @ expected.coef + expected.intercept)
+    for each in (statistics, xpreg.SufficientStats.from_fit(fit)):
+        assert each.fit().feature_names == ("x", "kind[b]")
+        assert_same_plane(each.fit(), expected)
+
+
+def test_any_flipped_bit_is_refused_or_harmless(tmp_path, rng):
+    whole, path = (FIXTURES / "fit-v1.npz").read_bytes(), tmp_path / "fit.npz"
+    expected, refused = xpreg.load(FIXTURES / "fit-v1.npz").summary(), 0
+    directory = range(whole.index(b"PK\1\2"), len(whole))
+    for place in [*directory, *rng.integers(len(whole), size=300)]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        try:
+            assert xpreg.load(path).summary() == expected
+        except FileError:
+            refused += 1
+    assert refused > 300
+
+
+def npy(array, **claims):
+    file = io.BytesIO()
+    header = np.lib.format.header_data_from_array_1_0(array) | claims
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue() + array.tobytes()
+
+
+def edited(**changes):
+    header = json.loads(np.load(FIXTURES / "fit-v1.npz")["header"].item())
+    return npy(np.array(json.dumps(header | changes).encode()))
+
+
+DAMAGE = {
+    "nested header": lambda: {"header": npy(np.array(b"[" * 200_000))},
+    "claimed size": lambda: {"history": npy(np.zeros(1), shape=(10**11,))},
+    "packed": lambda: {"history": npy(np.zeros(2_000_000))},
+    "extra member": lambda: {"other": npy(np.zeros(2_000_000))},
+    "no factor": lambda: {"R": None, "shift": None},
+    "other shape": lambda: {"roots": npy(np.zeros((1, 2, 2)))},
+    "text": lambda: {"coef": npy(np.array([["a"], ["b"]]))},
+    "NaN": lambda: {"coef": npy(np.full((2, 1), np.nan))},
+    "rank": lambda: {"header": edited(rank=9)},
+    "dependent": lambda: {"header": edited(dependent=[9])},
+    "missing": lambda: {"header": edited(missing=None)},
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_refused_in_little_memory(tmp_path, damage):
+    with zipfile.ZipFile(FIXTURES / "fit-v1.npz") as original:
+        members = {name[:-4]: original.read(name) for name in original.namelist()}
+    with zipfile.ZipFile(tmp_path / "fit.npz", "w") as archive:
+        for name, content in (members | DAMAGE[damage]()).items():
+            if content is not None:
+                method = zipfile.ZIP_DEFLATED if len(content) > 1e6 else zipfile.ZIP_STORED
+                archive.writestr(f"{name}.npy", content, method)
+    tracemalloc.start()
+    with pytest.raises(FileError, match="damaged"):
+        xpreg.load(tmp_path / "fit.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6

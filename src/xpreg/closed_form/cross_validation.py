@@ -25,6 +25,8 @@ _AMPLE_FREEDOM, _AMPLE_SHARE = 30.0, 1 / 3
 #: It rules out a penalty that leaves fewer than these.
 _LEAST_FREEDOM, _LEAST_SHARE = 3.0, 1 / 5
 _CONFIDENCE = 0.99
+#: A residual sum of squares under this share of the total is rounding.
+_EXACT = 1e-24
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,14 @@ class _Spectrum:
         centre = self.shift + self.offset
         return coefs, centre[width:] - centre[:width] @ coefs
 
+    def _distinct_rows(self) -> int:
+        """Repeated rows of a wide design are fitted for free, and are no evidence of a good fit."""
+        system, rank = self._system, len(self.values)
+        n_obs, parameters = system.summary.tally.n_obs, rank + system.problem.fit_intercept
+        exact = self.unexplained <= _EXACT * HOST.xp.sum(self.projected**2)
+        share = _AMPLE_SHARE if rank < self.V.shape[0] else 1 - _LEAST_SHARE
+        return parameters if exact and parameters > share * n_obs else n_obs
+
     def generalised_scores(self, alphas: Array) -> Array:
         """rss · (n / ν)², for ν = n − the trace of the hat matrix.
 
@@ -199,7 +209,7 @@ class _Spectrum:
         """
         from scipy.special import chdtri
 
-        xp, n_obs = HOST.xp, self._system.summary.tally.n_obs
+        xp, n_obs = HOST.xp, self._distinct_rows()
         shrinkage = alphas[:, None] / (self.values**2 + alphas[:, None])
         rss = self.unexplained + shrinkage**2 @ xp.sum(self.projected**2, axis=1)
         free = n_obs - self._system.problem.fit_intercept - len(self.values)

@@ -68,11 +68,10 @@ def row_spaces(
     rank = width if exact is None else exact.rank
     if coarse.rank >= rank or not rounding.has_gap(coarse.margin, tall):
         return RowSpaces(exact, exact)
-    coef, without = _least_squares(backend, A, c, coarse)
-    within = _least_squares(backend, A, c, exact)[1]
-    blur = (arithmetic + storage.bound) @ xp.abs(coef)
-    lost, free = (backend.zeros() + count for count in (rank - coarse.rank, n_free - rank))
-    needed = rounding.costs_signal(xp, without, within, blur, lost, free, xp.any(storage.flat))
+    without, within = (_least_squares(backend, A, c, subspace) for subspace in (coarse, exact))
+    storage = storage._replace(bound=arithmetic + storage.bound)
+    columns = storage._make(part[:, None] for part in storage)
+    needed = rounding.costs_signal(xp, without, within, columns, n_free)
     return RowSpaces(exact, exact if xp.any(needed) else coarse)
 
 
@@ -88,15 +87,16 @@ def _holds_exactly(backend: Backend, A: Array, subspace: Subspace, noise: Array)
 
 def _least_squares(
     backend: Backend, A: Array, c: Array, subspace: Subspace | None
-) -> tuple[Array, Array]:
-    """The slopes within `subspace`, and the residual norms."""
+) -> rounding.Candidate:
     if subspace is not None and subspace.rank == 0:
-        return backend.zeros(A.shape[1], c.shape[1]), column_norms(backend, c)
+        nothing = backend.zeros(A.shape[1], c.shape[1])
+        return rounding.Candidate(nothing, column_norms(backend, c), backend.zeros())
     B = A if subspace is None else A @ subspace.basis
     rank, R = B.shape[1], backend.qr_r(backend.xp.concat([B, c], axis=1))
     coef = backend.solve_upper(R[:rank, :rank], R[:rank, rank:])
     residual = column_norms(backend, R[rank:, rank:]) if R.shape[0] > rank else 0 * coef[0, :]
-    return coef if subspace is None else subspace.basis @ coef, residual
+    coef = coef if subspace is None else subspace.basis @ coef
+    return rounding.Candidate(coef, residual, backend.zeros() + rank)
 
 
 def _row_space(backend: Backend, A: Array, noise: Array, n_free: int) -> Subspace | None:

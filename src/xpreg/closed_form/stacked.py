@@ -8,7 +8,7 @@ from typing import Any
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, dask, host
 from xpreg.closed_form.stacked_factor import Constants, factor
-from xpreg.data import EPSILON, ROUNDOFF, integers
+from xpreg.data import EPSILON, ROUNDOFF, frames, integers
 from xpreg.data.alignment import Mismatches
 from xpreg.data.schema import wider
 from xpreg.errors import InputError, InputTypeError
@@ -66,8 +66,9 @@ def _with_remainder(backend: Backend, value: Any) -> tuple[Array, Array | None]:
     if backends.of(value) is None and backend.dtype_name(array) == "float64":
         # A list or frame of integers and floats, which NumPy has rounded.
         if not backend.traced and xp.any(xp.abs(array) >= integers.LIMIT):
-            objects = value.astype(object) if hasattr(value, "astype") else value
-            return array, backend.from_host(integers.remainder(HOST.xp.asarray(objects, object)))
+            table = frames.wrap("X", value) if frames.is_frame(value) else value
+            objects = HOST.xp.asarray(table.rows() if hasattr(table, "rows") else value, object)
+            return array, backend.from_host(integers.remainder(objects))
     elif backend.dtype_name(array).endswith(("int64", f"int{xp.finfo(backend.wide).bits}")):
         low = array % integers.LOW_BITS
         return array, (backend.cast(array - low) - backend.cast(array)) + backend.cast(low)

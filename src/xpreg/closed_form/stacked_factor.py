@@ -55,27 +55,29 @@ def factor(
     finite = xp.all(xp.isfinite(R), axis=(1, 2), keepdims=True)
     R = xp.where(finite, R, 0.0)
     A, c = R[:, :, :count], R[:, :, count:]
-    spread, level = _spread_and_level(backend, data, A if fit_intercept and basis is None else None)
-    tall = n_free > width
-    storage = rounding.storage_noise(xp, xp.full_like(spread, roundoff), spread, level, tall)
-    bound, noise = (xp.where(finite, part, 0.0) for part in (storage.bound, storage.noise))
+    root_weight = xp.sqrt(xp.sum(data.weights, axis=2, keepdims=True))
+    spread, mean = _spread_and_mean(backend, data, A if fit_intercept and basis is None else None)
+    storage = rounding.storage_noise(
+        xp, xp.full_like(spread, roundoff), spread, mean, root_weight, n_free - width
+    )
+    storage = storage._make(xp.where(finite, part, 0.0) for part in storage)
     arithmetic = 10 * epsilon * xp.sum(xp.abs(A), axis=1, keepdims=True).mT
     if basis is None:  # Centring twice leaves this much of a constant.
-        arithmetic = arithmetic + 10 * epsilon**2 * xp.where(finite, level, 0.0)
+        arithmetic = arithmetic + 10 * epsilon**2 * xp.where(
+            finite, xp.abs(mean) * root_weight, 0.0
+        )
     else:
         basis = xp.where(finite, basis, 0.0)
         arithmetic = arithmetic + 3 * epsilon * xp.abs(basis).mT @ xp.where(finite, size, 0.0)
-        bound, noise = xp.abs(basis).mT @ bound, xp.abs(basis).mT @ noise
+        storage = storage._make(xp.abs(basis).mT @ part for part in storage)
+    noise, storage = storage.noise, storage._replace(bound=arithmetic + storage.bound)
     exact = _solve(backend, A, c, arithmetic)
 
     def without_rounding() -> tuple[Array, Array]:
         coarse = _solve(backend, A, c, arithmetic + noise)
-        lost, blur = exact.rank - coarse.rank, (arithmetic + bound).mT @ xp.abs(coarse.coef)
-        flat = xp.any(storage.flat, axis=1, keepdims=True)
-        needed = rounding.costs_signal(
-            xp, coarse.residual, exact.residual, blur, xp.abs(lost), n_free - exact.rank, flat
-        )
-        drop = (lost > 0) & rounding.has_gap(coarse.margin, tall)
+        without, within = (rounding.Candidate(s.coef, s.residual, s.rank) for s in (coarse, exact))
+        needed = rounding.costs_signal(xp, without, within, storage, n_free)
+        drop = (coarse.rank < exact.rank) & rounding.has_gap(coarse.margin, n_free > width)
         drop = drop & ~xp.any(needed, axis=2, keepdims=True)
         return xp.where(drop, coarse.root, exact.root), xp.where(drop, coarse.coef, exact.coef)
 
@@ -89,8 +91,8 @@ def factor(
         penalty = xp.sqrt(alpha) * backend.eye(R.shape[2])[:count, :]
         penalty = xp.broadcast_to(penalty, (R.shape[0], *penalty.shape))
         rows = backend.qr_r(xp.concat([R, penalty], axis=1))
-        noise = arithmetic + 10 * epsilon * xp.sqrt(alpha)
-        ridge = _solve(backend, rows[:, :, :count], rows[:, :, count:], noise)
+        floor = arithmetic + 10 * epsilon * xp.sqrt(alpha)
+        ridge = _solve(backend, rows[:, :, :count], rows[:, :, count:], floor)
         # Outside the row space there is only the factor's rounding, which a small penalty fits.
         root = xp.where(alpha > 0, exact.row_space @ ridge.root, root)
         coef = xp.where(alpha > 0, exact.row_space @ ridge.coef, coef)
@@ -98,15 +100,15 @@ def factor(
     return inverse if basis is None else Inverse(*(basis @ part for part in inverse))
 
 
-def _spread_and_level(backend: Backend, data: Constants, A: Array | None) -> tuple[Array, Array]:
-    """The norm of each feature about its mean, and of that mean. `A` is their centred factor."""
+def _spread_and_mean(backend: Backend, data: Constants, A: Array | None) -> tuple[Array, Array]:
+    """The norm of each feature about its mean, and that mean. `A` is their centred factor."""
     xp, centre = backend.xp, data.centre
     total = xp.sum(data.weights, axis=2, keepdims=True)
     if A is None:
         features = data.columns[:, : centre.shape[1], :]
         mean = features @ data.weights.mT / total
         A, centre = ((features - mean) * xp.sqrt(data.weights)).mT, centre + mean
-    return _column_norms(backend, A).mT, xp.abs(centre) * xp.sqrt(total)
+    return _column_norms(backend, A).mT, centre
 
 
 def _column_norms(backend: Backend, A: Array) -> Array:

@@ -12,11 +12,14 @@ from xpreg.closed_form.rank import row_spaces
 from xpreg.closed_form.rounding import StorageNoise, storage_noise
 from xpreg.closed_form.summary import Summary
 from xpreg.data import EPSILON
+from xpreg.errors import InputError
 from xpreg.linalg import column_norms, least_singular_value
 from xpreg.problem import Anchor, Problem, Solution
 
 #: A column's noise in the factor, in units of float64's rounding.
 _ARITHMETIC_NOISE = 16.0
+#: In standard deviations, an offset that leaves few digits for the rest.
+_FAR = 1e10
 
 
 class Plane(NamedTuple):
@@ -39,7 +42,7 @@ class System:
         self.A, self.c = summary.factor.compressed(problem.fit_intercept)
         self.norms = column_norms(backend, self.A)
         n_free = summary.tally.n_obs - problem.fit_intercept
-        arithmetic, storage = self._noise(tall=n_free > width)
+        arithmetic, storage = self._noise(n_free - width)
         self.exact, resolved = row_spaces(backend, self.A, self.c, arithmetic, storage, n_free)
         self.rank = width if resolved is None else resolved.rank
         self.dependent = () if resolved is None else resolved.dependent
@@ -56,18 +59,17 @@ class System:
             rows = backend.qr_r(rows)
         self.triangle, self.projected = rows[:rank, :rank], rows[:rank, rank:]
 
-    def _noise(self, *, tall: bool) -> tuple[Array, StorageNoise]:
+    def _noise(self, spare: int) -> tuple[Array, StorageNoise]:
         """Each column's rounding in the factorisation, and as it was stored."""
         factor, backend, xp = self.summary.factor, self.backend, self.backend.xp
         width, spread = factor.n_features, self.norms
         if not self.problem.fit_intercept:
             spread = column_norms(backend, factor.compressed(True)[0])
-        level = factor.root_weight * xp.abs(factor.means[:width])
         roundoff = backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
         factorised = xp.hypot(self.norms, factor.R[0, 1 : width + 1])
         arithmetic = _ARITHMETIC_NOISE * math.sqrt(1 + width / 16) * EPSILON * factorised
-        is_tall = xp.asarray(tall, device=backend.device)
-        return arithmetic, storage_noise(xp, roundoff, spread, level, is_tall)
+        mean, spare_rows = factor.means[:width], backend.zeros() + spare
+        return arithmetic, storage_noise(xp, roundoff, spread, mean, factor.root_weight, spare_rows)
 
     @functools.cached_property
     def centred(self) -> System | None:
@@ -138,6 +140,25 @@ class System:
         width = coef.shape[0]
         return self.centre[width:] - self.centre[:width] @ coef
 
+    def require_resolved(self) -> None:
+        """Refuse least squares through the origin where offsets have drowned a real direction."""
+        if self.problem.fit_intercept or self.problem.alpha or self.exact is None:
+            return
+        xp, factor = self.backend.xp, self.summary.factor
+        centred, means = System(self.summary, Problem(True)), factor.means[: factor.n_features]
+        far = (factor.root_weight * xp.abs(means) > _FAR * centred.norms) & (centred.norms > 0)
+        rank, subspace = centred.rank, centred.subspace
+        if subspace is not None and subspace.pivots and xp.any(far):
+            # Means that break a dependency among the centred columns add a direction.
+            own = xp.take(means, xp.asarray(subspace.pivots, device=self.backend.device))
+            terms = xp.abs(subspace.basis) @ xp.abs(own)
+            rank += bool(xp.any(xp.abs(means - subspace.basis @ own) > 0.01 * terms))
+        if xp.any(far) and self.exact.rank < rank:
+            raise InputError(
+                "Without an intercept, X's offsets are too large beside its spread for float64. "
+                "Use fit_intercept=True in place of a constant column, or subtract the offsets."
+            )
+
     def plane(self) -> Plane:
         """The solution, as well as the factor alone gives it."""
         offset, width = self.summary.factor.offset, self.A.shape[1]
@@ -149,6 +170,7 @@ class System:
         )
 
     def solution(self, refined: Plane | None = None) -> Solution:
+        self.require_resolved()
         tally, factor, problem = self.summary.tally, self.summary.factor, self.problem
         arrays = (*(refined or self.plane()), column_norms(self.backend, self.c), factor.shift)
         coef, intercept, level, residual, total, shift = backends.move(arrays, HOST)

@@ -57,6 +57,7 @@ class Mismatches:
             if len(ours) == len(theirs) and not ours.equals(theirs):
                 # Joined, they have one dtype, so 7 and 7.0 hash alike.
                 both = ours.to_flat_index().append(theirs.to_flat_index())
+                both = both.map(str) if both.dtype == object else both
                 hashes = loaded("pandas").util.hash_pandas_object(both).to_numpy()
                 first, second = hashes.reshape(2, -1)
                 if (first != second).any():

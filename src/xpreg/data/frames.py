@@ -208,7 +208,8 @@ def _numbers(series: Any) -> Array:
     """Any numeric column as floats, with NaN for null."""
     present = ~series.is_null().to_numpy().astype(bool)
     values = xp.full(len(series), xp.nan)
-    values[present] = (series if present.all() else series.drop_nulls()).to_numpy()
+    series = series if present.all() else series.drop_nulls()
+    values[present] = series.to_list() if "Int128" in str(series.dtype) else series.to_numpy()
     return values
 
 

@@ -74,6 +74,10 @@ class Descent(Solver):
         source = source.for_model(problem.fit_intercept)
         starts = self._starts(source)
         geometry = Geometry(source, problem)
+        if self.shifts_data and not problem.is_squared:  # Standard errors need the model as given.
+            geometry.use_own_constant()
+        if geometry.system is not None:
+            geometry.system.require_resolved()
         landscapes = [Landscape(geometry, j, shifted=self.shifts_data) for j in range(len(starts))]
         runs = [
             self.epochs(land, _model(land, at)) for land, at in zip(landscapes, starts, strict=True)
@@ -169,6 +173,13 @@ def _solution(
     geometry: Geometry, landscapes: list[Landscape], iterates: list[Iterate], history: list[float]
 ) -> Solution:
     xp, problem, survey, system = HOST.xp, geometry.problem, geometry.survey, geometry.system
+    rank, dependent = (None, ()) if system is None else (system.rank, system.dependent)
+    if geometry.constant is not None:
+        problem, rank, dependent = (
+            replace(problem, fit_intercept=False),
+            geometry.constant.shape[0],
+            (),
+        )
     if landscapes[0].loss.own_width is None:
         deltas: Any = tuple(iterate.findings.model.width for iterate in iterates)
         problem = replace(problem, loss=Huber(deltas if len(deltas) > 1 else deltas[0]))
@@ -183,18 +194,21 @@ def _solution(
         residual_norm=xp.sqrt([iterate.findings.rss for iterate in iterates]),
         total_norm=xp.sqrt(survey.weight) * xp.asarray([each.target_size for each in landscapes]),
         factor=None if system is None else system.summary.factor,
-        rank=None if system is None else system.rank,
-        dependent=() if system is None else system.dependent,
+        rank=rank,
+        dependent=dependent,
         history=tuple(history),
         converged=all(iterate.converged for iterate in iterates),
-        anchor=_anchor(iterates).if_needed(coef, spreads),
+        anchor=_anchor(geometry, iterates).if_needed(coef, spreads),
         share_explained=None if problem.is_squared else xp.asarray(list(shares)),
     )
 
 
-def _anchor(iterates: list[Iterate]) -> Anchor:
+def _anchor(geometry: Geometry, iterates: list[Iterate]) -> Anchor:
     xp, models = HOST.xp, backends.move(tuple(at.findings.model for at in iterates), HOST)
     shift = 0 * models[0].point[1:] if models[0].shift is None else models[0].shift
+    if geometry.constant is not None:  # The level stands for that column's part.
+        constant, typical = backends.move((geometry.constant, geometry.survey.shift), HOST)
+        shift = xp.where(constant != 0, typical[: len(shift)], shift)
     levels = xp.asarray([(model.level, model.point[0]) for model in models])
     return Anchor(xp.concat([shift, levels[:, 0]]), levels[:, 1])
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import Summary, System, pilot, summarise
 from xpreg.closed_form.moments import Origin, design
-from xpreg.closed_form.rounding import storage_noise
+from xpreg.closed_form.rounding import is_flat
 from xpreg.data import EPSILON, Block, Rows, Source, Tally
 from xpreg.descent.conditioning import least_eigenvalue
 from xpreg.descent.objective import weighted
@@ -85,6 +85,8 @@ class Geometry:
     """The survey of a source and its coordinates, shared by all targets."""
 
     survey: Survey
+    #: Where an intercept stands in for the user's own constant column: v with X v = 1.
+    constant: Array | None = None
 
     def __init__(self, source: Source, problem: Problem) -> None:
         self.source, self.problem, self.backend = source, problem, source.algebra
@@ -112,10 +114,21 @@ class Geometry:
             return False
         xp, survey, width = self.backend.xp, self.survey, self.source.schema.n_features
         spread, level = survey.spread[:width], xp.abs(survey.shift[:width])
-        tall = xp.asarray(True, device=self.backend.device)
         roundoff = self.backend.from_host(HOST.xp.asarray(survey.tally.schema.roundoff))
-        flat = storage_noise(xp, roundoff, spread, level, tall).flat
-        return bool(xp.any(flat | (spread == 0)))
+        return bool(xp.any(is_flat(roundoff, spread, level) | (spread == 0)))
+
+    def use_own_constant(self) -> None:
+        """Treat the user's constant column as an intercept, so that offsets can be shifted out."""
+        if self.problem.fit_intercept or self.problem.alpha or self.system is None:
+            return
+        centred, xp = self.system.centred, self.backend.xp
+        if centred is None or len(centred.dependent) != 1:
+            return
+        (column,) = centred.dependent
+        if centred.norms[column] == 0 and (value := float(self.survey.shift[column])):
+            places = xp.arange(centred.norms.shape[0], device=self.backend.device)
+            self.constant = self.backend.cast(places == column) / value
+            self.problem, self.system = replace(self.problem, fit_intercept=True), centred
 
     @property
     def patience(self) -> int:

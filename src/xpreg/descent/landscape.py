@@ -72,7 +72,10 @@ class Landscape:
         """(coef, intercept), which `model` undoes."""
         coef = model.point[1:]
         shifted = 0.0 if self.shift is None else self.backend.xp.vecdot(self.shift, coef)
-        return coef, (model.level - shifted) + model.point[0]
+        intercept = (model.level - shifted) + model.point[0]
+        if (constant := self.geometry.constant) is None:
+            return coef, intercept
+        return coef + constant * intercept, 0 * intercept
 
     def relevelled(self, model: Model) -> Model:
         """The same plane, with y measured from the plane's own height, if that is far from it.
@@ -148,7 +151,9 @@ class Landscape:
         """
         allowed = max(tolerance, self.geometry.noise) * here.slope
         if self.problem.is_squared:
-            return max(allowed, tolerance * self.target_spread, self.rounding(here.model))
+            # One far row may swell the spread, so the cost too must be within the tolerance.
+            distance = min(tolerance * self.target_spread, math.sqrt(tolerance) * here.residual)
+            return max(allowed, distance, self.rounding(here.model))
         return allowed
 
     def is_optimum(self, here: Findings, tolerance: float, *, stationary: bool = True) -> bool:

@@ -21,6 +21,8 @@ from xpreg.linalg import norm
 _ROUNDED_GRADIENT = 1e-5
 #: Slopes that fade this far, with no exact fit, are those of a minimum at infinity.
 _FADED = 1e-100
+#: The loss narrows by this much between two projections on the row space.
+_NARROWING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class _Search:
         self._curvature = Curvature(landscape, self._here)
         self._sweeps = Sweeps(landscape, solver.batch_size, solver.seed)
         self._epochs = self._stalls = 0
+        self._projected_at = self._narrowing.width or 0.0
 
     def _try_least_squares(self) -> None:
         """A bounded loss may be flat at zero, with nothing there to show the way."""
@@ -133,8 +136,7 @@ class _Search:
             curvature.measure(self._here)
         direction = curvature.direction(self._here.gradient)
         if self._stage_is_over(direction):
-            if (model := self._landscape.relevelled(self._here.model)) is not self._here.model:
-                self._here = self._landscape.read(model)
+            self._shed_rounding()
             narrowing.advance(self._here)
             self._stalls = 0
             if narrowing.width != self._here.model.width:
@@ -145,6 +147,14 @@ class _Search:
         else:
             self._stalls += 1
             curvature.forget()
+
+    def _shed_rounding(self) -> None:
+        """Wide stages leave rounding of their own size in the level, and in any null space."""
+        landscape, model = self._landscape, self._here.model
+        if (width := model.width or 0.0) < _NARROWING * self._projected_at:
+            model, self._projected_at = landscape.within_row_space(model), width
+        if (model := landscape.relevelled(model)) is not self._here.model:
+            self._here = landscape.read(model)
 
     def _stage_is_over(self, direction: Array) -> bool:
         near = norm(self._landscape.backend, direction) <= self._narrowing.slack

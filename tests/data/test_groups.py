@@ -1,0 +1,81 @@
+"""Cluster labels are compared by value, in memory and across files."""
+
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+import xpreg
+from tests.support import assert_close, noisy_plane
+from xpreg.errors import InputError
+
+CODES = np.arange(120) % 6
+
+
+@pytest.fixture
+def data(rng):
+    return noisy_plane(rng, 120, 1)
+
+
+def stderr(sm, X, y, codes, keep=slice(None)):
+    model = sm.OLS(y[keep], sm.add_constant(X[keep]))
+    return model.fit(cov_type="cluster", cov_kwds={"groups": codes[keep]}).bse[1:]
+
+
+SPELLINGS = {
+    "floats": lambda codes: codes.astype(float),
+    "objects": lambda codes: np.array([float(code) for code in codes], dtype=object),
+    "decimals": lambda codes: [Decimal(f"{code}.00") for code in codes],
+    "text": lambda codes: codes.astype(str),
+    "unsigned": lambda codes: codes.astype("u8"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_batches_spell_a_label_differently(sm, data, spelling):
+    X, y = data
+    second = SPELLINGS[spelling](CODES[60:])
+    batches = [(X[:60], y[:60], None, CODES[:60]), (X[60:], y[60:], None, second)]
+    assert_close(xpreg.fit_batches(batches, cov_type="cluster").stderr, stderr(sm, X, y, CODES))
+
+
+@pytest.mark.parametrize("gap", ["NaN", "None", "NA", "masked", "masked item", "NaT"])
+def test_a_missing_label_is_missing(sm, pd, data, gap):
+    absent = CODES == 2
+    if gap == "masked":
+        labels = np.ma.masked_array(CODES, absent)
+    elif gap == "NaT":
+        labels = np.where(absent, np.datetime64("NaT", "D"), CODES.astype("M8[D]"))
+    else:
+        value = {"NaN": np.nan, "None": None, "NA": pd.NA, "masked item": np.ma.masked}[gap]
+        labels = [value if code == 2 else f"firm {code}" for code in CODES]
+    with pytest.raises(InputError, match="missing label at row 2"):
+        xpreg.fit(*data, cov_type="cluster", groups=labels)
+    fit = xpreg.fit(*data, cov_type="cluster", groups=labels, missing="drop")
+    assert_close(fit.stderr, stderr(sm, *data, CODES, ~absent))
+
+
+BIG = [str(2**60 + code) for code in range(6)]
+FILES = {
+    "numbers": ("0 1 2 3 4 10", "-0.0 1.0 +2 03 4.00 1e1", 6),
+    "NA among numbers": ("0 1 2 3 4 NA", "0.0 1.0 2.0 3.0 4.0 nan", 5),
+    "NA among text": ("DE FR NA 007 7 1.10", "DE FR NA 007 7.0 1.10", 6),
+    "long": (" ".join(BIG), " ".join(f"{label}.0" for label in BIG), 6),
+    "Parquet floats": ("0 1 2 3 4 NA", [0.0, 1.0, 2.0, 3.0, 4.0, np.nan], 5),
+    "Parquet text": ("1 01 001 NA 2 3", ["1", "01", "001", "NA", "2", "3"], 6),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_files_spell_a_label_differently(sm, pd, data, tmp_path, kind):
+    pytest.importorskip("duckdb")
+    (X, y), (*spellings, count) = data, FILES[kind]
+    for half, labels in enumerate(spellings):
+        rows = pd.DataFrame({"x": X[:, 0], "y": y})[60 * half : 60 * half + 60]
+        if isinstance(labels, str):
+            rows.assign(g=labels.split() * 10).to_csv(tmp_path / f"{half}.csv", index=False)
+        else:
+            rows.assign(g=labels * 10).to_parquet(tmp_path / f"{half}.parquet")
+    batches = xpreg.read_batches(tmp_path, target="y", groups="g")
+    fit = xpreg.fit_batches(batches, cov_type="cluster", missing="drop")
+    assert_close(fit.stderr, stderr(sm, X, y, CODES, count > CODES))
