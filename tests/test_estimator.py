@@ -76,3 +76,12 @@ def test_attributes_alone_make_a_model(rng):
     X, model = rng.normal(size=(9, 2)), xpreg.LinearRegression()
     model.coef_, model.intercept_ = np.array([[1.0, 2], [3, 4]]), 5
     assert_close(model.predict(X), X @ model.coef_.T + 5)
+
+
+def test_a_feature_may_be_pruned_from_the_attributes(pd, rng):
+    X, y = noisy_plane(rng)
+    model = xpreg.LinearRegression().fit(pd.DataFrame(X, columns=list("abc")), y)
+    model.coef_, model.feature_names_in_ = model.coef_[1:], model.feature_names_in_[1:]
+    model.n_features_in_ = 2
+    pruned = pd.DataFrame(X[:, 1:], columns=list("bc"))
+    assert_close(model.predict(pruned), X[:, 1:] @ model.coef_ + model.intercept_)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from typing import Any, Self
 
 from xpreg import api, backends
@@ -126,24 +125,26 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """`result_`, with its unrounded coefficients, unless the user has set others."""
         xp, result = HOST.xp, getattr(self, "result_", None)
         own = getattr(self, "feature_names_in_", None)
-        features = result.feature_names if result else own is not None and list(own)
+        features = None if own is None else tuple(own)
+        if result is not None and (features is None or result._schema.has_levels):
+            features = result.feature_names
         targets = result and result.target_names
-        coef = names.coefficients_by_name("coef_", self.coef_, features or None, targets)
+        coef = names.coefficients_by_name("coef_", self.coef_, features, targets)
         intercept = names.vector_by_name("intercept_", self.intercept_, targets)
         given = [names.numbers(backends.move(part, HOST)) for part in (coef, intercept)]
         if result is not None:
             fitted = backends.move((result.coef, result.intercept), HOST)
-            if all(map(xp.array_equal, given, fitted)):
+            if features == result.feature_names and all(map(xp.array_equal, given, fitted)):
                 return result  # type: ignore[no-any-return]
         coef, intercept = xp.atleast_2d(given[0]), given[1].reshape(-1)
         (count, width), single = coef.shape[-2:], given[0].ndim < 2
-        columns = None if own is None else tuple(map(Column, own))
-        schema = Schema((EPSILON,) * width, columns, count, single, None, "float64")
-        if result is not None:
-            targets = targets if count == result._schema.n_targets else None
-            schema = replace(
-                result._schema, n_targets=count, single_target=single, target_names=targets
-            )
+        columns = None if features is None else tuple(map(Column, features))
+        if result is not None and result._schema.has_levels:
+            columns = result._schema.columns
+        width = width if features is None else len(features)
+        targets = targets if targets and len(targets) == count else None
+        dtype = "float64" if result is None else result._schema.dtype
+        schema = Schema((EPSILON,) * width, columns, count, single, targets, dtype)
         if coef.shape != (count, schema.n_features) or len(intercept) not in (1, count):
             raise InputError(
                 f"coef_ and intercept_ have shapes {given[0].shape} and {given[1].shape}, which do "
@@ -179,7 +180,11 @@ def _as_matrix(X: Any) -> Any:
 
 def _as_weights(weights: Any, X: Any) -> Any:
     """scikit-learn takes one number as the weight of every row."""
-    return HOST.xp.full(X.shape[0], weights) if isinstance(weights, int | float) else weights
+    return (
+        HOST.xp.full(len(X) if dask.is_collection(X) else X.shape[0], weights)
+        if isinstance(weights, int | float)
+        else weights
+    )
 
 
 def _require_target(y: Any) -> None:

@@ -32,6 +32,7 @@ class Library:
 def library(request, monkeypatch):
     library = Library(request.param)
     monkeypatch.setattr(blas, "_libraries", lambda: [library])
+    monkeypatch.setattr(threads, "_CORES", threads._Cores())
     return library
 
 
@@ -68,9 +69,7 @@ def test_every_worker_is_limited(library):
     if threads._CORES.pool._max_workers < 2:
         pytest.skip("needs two cores")
     assert threads.map_reduce(count, range(4), set.union, 1) == {1}
-    assert (
-        library.num_threads == threads._CORES.pool.submit(lambda: library.num_threads).result() == 4
-    )
+    assert library.num_threads == 4
 
 
 @pytest.mark.parametrize("call", [1, 2])
@@ -98,3 +97,14 @@ def test_a_count_that_the_caller_sets_during_a_fit_stays(library, rng, count):
     solver = xpreg.GradientDescent(callback=lambda epoch: library.set_num_threads(count))
     xpreg.fit(*noisy_plane(rng), solver=solver)
     assert library.num_threads == count
+
+
+def test_a_limit_opened_during_a_fit_does_not_keep_our_one_thread(rng):
+    before, hold = counts(), blas.one_thread()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hold.__enter__).result()
+        with threadpool_limits(1):
+            pool.submit(hold.__exit__, None, None, None).result()
+            assert counts() == {1}
+    xpreg.fit(*noisy_plane(rng))
+    assert counts() == before

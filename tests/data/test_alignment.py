@@ -46,8 +46,15 @@ def test_every_entrance_refuses_them(frame):
 
 
 def test_labels_are_compared_by_value(pd):
-    with pytest.raises(InputError, match=REMEDIES):
-        xpreg.fit(pd.Series([1, 2, 4], [0, 1, 2]), pd.Series([1, 2, 4], [2.0, 0.0, 1.0]))
+    times = pd.date_range("2020", periods=3, tz="UTC")
+    pairs = pd.MultiIndex.from_tuples([(0, "a"), (0, "b"), (1, "a")], names=["u", "v"])
+    for ours, theirs in [
+        ([0, 1, 2], [2.0, 1.0, 0.0]),
+        (times, times.tz_convert("Etc/GMT-9")[::-1]),
+        (pairs, pairs.swaplevel()[::-1]),
+    ]:
+        with pytest.raises(InputError, match=REMEDIES):
+            xpreg.fit(pd.Series([1, 2, 4], ours), pd.Series([1, 2, 4], theirs))
 
 
 def test_other_labels_go_by_position(frame):

@@ -39,6 +39,19 @@ def test_batches_spell_a_label_differently(sm, data, spelling):
     assert_close(xpreg.fit_batches(batches, cov_type="cluster").stderr, stderr(sm, X, y, CODES))
 
 
+def test_batches_hold_a_date_in_different_types(sm, pd, data):
+    (X, y), days = data, pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(CODES, "D"))
+    forms = (
+        days,
+        days.to_numpy(),
+        days.dt.date,
+        days.dt.tz_localize("UTC").dt.tz_convert("Etc/GMT-9"),
+    )
+    spans = (slice(start, start + 30) for start in range(0, 120, 30))
+    batches = [(X[at], y[at], None, form[at]) for at, form in zip(spans, forms, strict=True)]
+    assert_close(xpreg.fit_batches(batches, cov_type="cluster").stderr, stderr(sm, X, y, CODES))
+
+
 @pytest.mark.parametrize("gap", ["NaN", "None", "NA", "masked", "masked item", "NaT"])
 def test_a_missing_label_is_missing(sm, pd, data, gap):
     absent = CODES == 2
@@ -56,10 +69,13 @@ def test_a_missing_label_is_missing(sm, pd, data, gap):
 
 
 BIG = [str(2**60 + code) for code in range(6)]
+DAYS = [f"2020-01-0{day}" for day in range(1, 6)]
 FILES = {
     "numbers": ("0 1 2 3 4 10", "-0.0 1.0 +2 03 4.00 1e1", 6),
     "NA among numbers": ("0 1 2 3 4 NA", "0.0 1.0 2.0 3.0 4.0 nan", 5),
     "NA among text": ("DE FR NA 007 7 1.10", "DE FR NA 007 7.0 1.10", 6),
+    "codes": ("1.1 1.10 01 1 2 NA", "1.1 1.10 01 1.0 2 <NA>", 5),
+    "dates": (" ".join([*DAYS, "NA"]), [*np.array([*DAYS, "NaT"], "M8[ns]")], 5),
     "long": (" ".join(BIG), " ".join(f"{label}.0" for label in BIG), 6),
     "Parquet floats": ("0 1 2 3 4 NA", [0.0, 1.0, 2.0, 3.0, 4.0, np.nan], 5),
     "Parquet text": ("1 01 001 NA 2 3", ["1", "01", "001", "NA", "2", "3"], 6),

@@ -55,6 +55,19 @@ def test_labelled_coefficients(pd, data):
         xpreg.cost({"a": 1.0, "b": 2.0, "d": 3.0}, 4.0, X, y)
 
 
+def test_numbered_columns_in_another_order(pd, data):
+    X, y = data[0].set_axis([2, 0, 1], axis=1), data[1]
+    assert_close(xpreg.cost(pd.Series([2.0, 3, 1]), 0, X, y), xpreg.cost([1, 2, 3], 0, X, y))
+    fit = xpreg.fit(X, y)
+    assert_close(fit.wald_test(pd.Series([1, 0, 0])).statistic, fit.t_values[1] ** 2)
+
+
+def test_targets_that_change_places_after_an_unnamed_batch(pd, data):
+    X, Y = data[0], pd.DataFrame({"u": data[1], "v": -data[1]})
+    with pytest.raises(InputError, match="first with names"):
+        xpreg.fit_batches([(X, Y.to_numpy()), (X, Y), (X, Y[["v", "u"]])])
+
+
 def test_labelled_targets(pd, data):
     X, y = data
     Y = pd.DataFrame({"u": y, "v": -y})
@@ -71,6 +84,7 @@ def test_labelled_restrictions_and_values(pd, data):
     for restrictions, given in [
         ([{"c": 1}, pd.Series({"b": 0, "a": 1})], [2, 1]),
         (["c", "a"], values),
+        ([{"c": 1}, {"a": 1}], values),
         (pd.DataFrame({"c": [1, 0], "a": [0, 1]}, ["c", "a"]), values),
     ]:
         assert_close(fit.wald_test(restrictions, given).statistic, expected)

@@ -3,7 +3,7 @@ import pytest
 
 import xpreg
 from xpreg.data import formats
-from xpreg.errors import FileError
+from xpreg.errors import FileError, InputError
 
 pytest.importorskip("duckdb")
 
@@ -22,6 +22,7 @@ CLOSINGS = {
     "another language": lambda rows: [("Yhteensä", rows.sum(0))],
     "a mean among them": lambda rows: [("", [rows[:, 0].mean(), *rows.sum(0)[1:]])],
     "a blank among them": lambda rows: [("Grand Total", [np.nan, np.nan, rows[:, 2].sum()])],
+    "means and a sum": lambda rows: [("", [*rows.mean(0)[:2], rows[:, 2].sum()])],
     "means": lambda rows: [("Average", rows.mean(0))],
     "then more": lambda rows: [("", rows.sum(0)), ("Max", rows.max(0)), ("Note", [np.nan] * 3)],
 }
@@ -47,9 +48,28 @@ def test_observations_are_not_taken_for_totals(tmp_path, rng):
     centred = rng.normal(size=(3000, 3))
     for rows in [
         [[0, 1, 1], [1, 1, 3], [2, 2, 4], [3, 4, 8]],
+        2.0 ** np.arange(20)[:, None] * [1, 2, 3],
+        *(rng.random((n, 3)) < 0.2 for n in range(6, 40)),
         [*corners, *corners, [0, 0, 0]],
         np.r_[centred - centred.mean(0), np.zeros((1, 3))],
         *(rng.poisson(0.5, (n, 3)) for n in range(8, 40)),
     ]:
-        assert count_rows(tmp_path, np.asarray(rows)) == len(rows)
+        assert count_rows(tmp_path, np.asarray(rows, float)) == len(rows)
     assert count_rows(tmp_path, rng.uniform(5, 6, (20, 3)), [("Total", [9, 8, 7])]) == 21
+    airlines = np.c_[2000 + np.arange(20), rng.uniform(5, 9, (20, 2))]
+    assert count_rows(tmp_path, airlines, [("All Nippon Airways", [2010, 6, 8])]) == 21
+
+
+@pytest.mark.parametrize(
+    "footer", [["sum"], ["sum", "mean", "std", "min", "max"], ["count", "mean"]]
+)
+def test_a_footer_from_pandas(pd, tmp_path, rng, footer):
+    rows = pd.DataFrame(rng.uniform(5, 20, (30, 3)), columns=list("aby"))
+    sheet = pd.concat([rows, rows.agg(footer)]).rename(str)
+    with pytest.raises(InputError, match="totals or means"):
+        xpreg.fit(sheet[["a", "b"]], sheet.y)
+    sheet.to_csv(tmp_path / "sheet.csv")
+    sheet.to_parquet(tmp_path / "sheet.parquet")
+    for suffix in ["csv", "parquet"] if "sum" in footer else ["csv"]:
+        with pytest.raises(FileError, match="totals or means"):
+            xpreg.fit_batches(xpreg.read_batches(tmp_path / f"sheet.{suffix}", target="y"))

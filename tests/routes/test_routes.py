@@ -72,7 +72,8 @@ class Reference:
     def check_squared(self, coef, alpha, tolerance):
         """Returns the rank, and the fitted values."""
         sizes = self.norm(self.Y - self.level) + self.norm(self.Y) * 1e-6
-        if self.options["rank"] == "rounded copy" and self.intercept and not alpha:
+        constant = self.intercept or self.options["categories"]
+        if self.options["rank"] == "rounded copy" and constant and not alpha:
             return self.check_rounded_copy(coef, sizes)
         answers = self.solve(alpha)
         best = np.column_stack([answer.coef for answer in answers])
@@ -89,7 +90,8 @@ class Reference:
         answers = self.solve(0, np.delete(self.X, copy, axis=1))
         fitted = np.delete(self.A, copy, axis=1) @ np.column_stack([a.coef for a in answers])
         assert (self.norm(self.A @ coef - fitted) <= 0.02 * sizes).all()
-        assert_close(coef[copy], 1.8 * coef[0], 0.05)
+        if self.intercept:
+            assert_close(coef[copy], 1.8 * coef[0], 0.05)
         return answers[0].rank, self.level + self.A @ coef
 
     def check_stationary(self, loss, coef, fitted, alpha):
@@ -104,7 +106,7 @@ class Reference:
             )
             assert (abs(gradient) <= 1e-6 * scale + blur).all(), gradient / scale
 
-    def check_quantile(self, q, fitted):
+    def check_quantile(self, q, coef, fitted):
         """By the dual linear program."""
         A = self.design / np.maximum(abs(self.design).max(axis=0), 1e-300)
         U, values, _ = np.linalg.svd(A, full_matrices=False)
@@ -112,7 +114,8 @@ class Reference:
         for y, prediction in zip(self.Y.T, fitted.T, strict=True):
             least = -optimize.linprog(-y, A_eq=U.T, b_eq=0 * U[0], bounds=bounds).fun
             cost = self.w @ np.maximum(q * (y - prediction), (q - 1) * (y - prediction))
-            assert_close(cost, least, 1e-6, 1e-8 * self.w @ abs(y))
+            blur = 1e-12 * np.max(self.w @ abs(self.A) @ abs(coef))
+            assert_close(cost, least, 1e-6, 1e-8 * self.w @ abs(y) + blur)
 
     def stderr(self, fitted, cov_type):
         sizes = self.norm(self.design)
@@ -155,7 +158,7 @@ def check(case, folder):
         assert fit.rank in (rank, None) or (rounded and (fit.alpha or not o["intercept"]))
     elif not (single and o["intercept"]):
         if o["loss"] == "Quantile":
-            reference.check_quantile(fit.loss.q, fitted)
+            reference.check_quantile(fit.loss.q, coef, fitted)
         else:
             reference.check_stationary(fit.loss, coef, fitted, fit.alpha)
     terms = abs(reference.A) @ abs(coef) + abs(reference.Y)

@@ -14,6 +14,8 @@ _lock = threading.RLock()
 _holders: set[int] = set()
 #: The count to give back, by library and by thread. The thread is None for a process-wide count.
 _owed: dict[tuple[Any, int | None], int] = {}
+#: Counts that could not be given back, since the caller had meanwhile opened a limit on ours.
+_overdue: dict[Any, int] = {}
 
 
 @functools.cache
@@ -38,9 +40,26 @@ def _set_count(library: Any, count: int) -> None:
             library.clear_controlling_thread()
 
 
+def _give_back(library: Any, count: int) -> None:
+    if library.num_threads == 1:  # Any other count is the caller's, set meanwhile.
+        _set_count(library, count)
+        if library.num_threads < count:
+            _overdue[library] = count
+
+
+def _settle_overdue() -> None:
+    """The caller's limit ends by restoring our 1. Until then, a new thread's setting is ignored."""
+    for library in list(_overdue):
+        attempt = threading.Thread(target=_give_back, args=(library, _overdue.pop(library)))
+        attempt.start()
+        attempt.join()
+
+
 def _hold(wanted: bool) -> None:
     """Take or drop this thread's hold. Each step can be repeated, after an interrupt."""
     with _lock:
+        if wanted and not _holders:
+            _settle_overdue()
         (_holders.add if wanted else _holders.discard)(threading.get_ident())
         for library in _libraries():
             key = _key(library)
@@ -49,9 +68,15 @@ def _hold(wanted: bool) -> None:
                 _owed[key] = library.num_threads
                 _set_count(library, 1)
             elif not limited and key in _owed:
-                if library.num_threads == 1:  # Any other count is the caller's, set meanwhile.
-                    _set_count(library, _owed[key])
+                _give_back(library, _owed[key])
                 del _owed[key]
+
+
+def limit_worker() -> None:
+    """For good, on a thread of xpreg's own, in the libraries that count for each thread."""
+    for library in _libraries():
+        if _key(library)[1] is not None:
+            _set_count(library, 1)
 
 
 @contextmanager

@@ -25,9 +25,8 @@ _PERSISTED_SHUFFLE = re.compile(r"blockwisemerge|sort_index|hash-?join")
 
 def is_collection(value: object) -> bool:
     dask = host.loaded("dask")
-    return (
-        dask is not None and hasattr(type(value), "shape") and bool(dask.is_dask_collection(value))
-    )
+    shaped = dask is not None and hasattr(type(value), "shape") and hasattr(type(value), "dask")
+    return shaped and bool(dask.is_dask_collection(value))
 
 
 def is_frame(collection: Any) -> bool:
@@ -78,7 +77,8 @@ def partitions(named: Mapping[str, Any]) -> dict[str, list[Any]]:
     tasks = _aligned_tasks(named)
     lengths = {name: _lengths(value) for name, value in named.items()}
     unknown = [name for name in named if lengths[name] is None]
-    if len(unknown) == len(named) and len(set(map(len, tasks.values()))) == 1:
+    known = {value.divisions for value in named.values() if _has_divisions(value)}
+    if len(unknown) == len(named) and len(set(map(len, tasks.values()))) == 1 and len(known) < 2:
         return tasks  # Cut alike, as far as can be seen; each partition checks its own lengths.
     if unknown:
         counts = {name: [lazily(len, task) for task in tasks[name]] for name in unknown}
@@ -159,10 +159,14 @@ def _aligned_tasks(named: Mapping[str, Any]) -> dict[str, list[Any]]:
             "may be in different orders. Pass them as columns of one Dask frame, or persist() that "
             "frame before you take arrays from it."
         )
-        if name not in frames or not frames[name].known_divisions:
+        if not _has_divisions(named[name]):
             raise InputError(refusal)
         tasks[name] = [lazily(functools.partial(_in_index_order, refusal), t) for t in tasks[name]]
     return tasks
+
+
+def _has_divisions(value: Any) -> bool:
+    return is_collection(value) and is_frame(value) and bool(value.known_divisions)
 
 
 def _in_index_order(refusal: str, part: Any) -> Any:

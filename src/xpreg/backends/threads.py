@@ -28,7 +28,7 @@ class _Cores:
     def reset(self) -> None:
         #: The passes under way, oldest first.
         self._passes: list[object] = []
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="xpreg")
+        self.pool = ThreadPoolExecutor(os.cpu_count(), "xpreg", blas.limit_worker)
 
     @contextmanager
     def borrow(self, most: int) -> Iterator[int]:
@@ -90,11 +90,6 @@ class _Relay(Generic[Item, T]):
         finally:
             self.stop()
 
-    def assist(self) -> None:
-        """`work` on a thread of the pool. Some BLAS libraries count threads for each thread."""
-        with blas.one_thread():
-            self.work()
-
     def stop(self) -> None:
         """After a failure, this stops the other workers."""
         with self._turn:
@@ -133,7 +128,7 @@ def map_reduce(
         futures = []
         try:
             for _ in range(workers - 1):
-                futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.assist))
+                futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.work))
             relay.work()
         finally:
             relay.stop()

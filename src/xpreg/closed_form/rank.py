@@ -70,7 +70,7 @@ def row_spaces(
         return RowSpaces(exact, exact)
     without, within = (_least_squares(backend, A, c, subspace) for subspace in (coarse, exact))
     storage = storage._replace(bound=arithmetic + storage.bound)
-    columns = storage._make(part[:, None] for part in storage)
+    columns = storage.map(lambda part: part[:, None])
     needed = rounding.costs_signal(xp, without, within, columns, n_free)
     return RowSpaces(exact, exact if xp.any(needed) else coarse)
 

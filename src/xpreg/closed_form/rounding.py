@@ -6,6 +6,7 @@ the targets do not need it. Nothing here branches on a value, so `lstsq` can tra
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpreg.backends import Array
@@ -34,6 +35,9 @@ class StorageNoise(NamedTuple):
     #: Of the most rounding that is likely, and of the part of it that may count as such.
     bound: Array
     noise: Array
+
+    def map(self, function: Callable[[Array], Array]) -> StorageNoise:
+        return StorageNoise(*(function(part) for part in self))
 
 
 def is_flat(roundoff: Array, spread: Array, level: Array) -> Array:

@@ -60,7 +60,7 @@ def factor(
     storage = rounding.storage_noise(
         xp, xp.full_like(spread, roundoff), spread, mean, root_weight, n_free - width
     )
-    storage = storage._make(xp.where(finite, part, 0.0) for part in storage)
+    storage = storage.map(lambda part: xp.where(finite, part, 0.0))
     arithmetic = 10 * epsilon * xp.sum(xp.abs(A), axis=1, keepdims=True).mT
     if basis is None:  # Centring twice leaves this much of a constant.
         arithmetic = arithmetic + 10 * epsilon**2 * xp.where(
@@ -69,7 +69,7 @@ def factor(
     else:
         basis = xp.where(finite, basis, 0.0)
         arithmetic = arithmetic + 3 * epsilon * xp.abs(basis).mT @ xp.where(finite, size, 0.0)
-        storage = storage._make(xp.abs(basis).mT @ part for part in storage)
+        storage = storage.map(lambda part: xp.abs(basis).mT @ part)
     noise, storage = storage.noise, storage._replace(bound=arithmetic + storage.bound)
     exact = _solve(backend, A, c, arithmetic)
 

@@ -14,11 +14,20 @@ _MODULUS = 2**64
 
 
 def row_labels(value: Any) -> Any:
-    """The index of a pandas frame or series, and None for anything else."""
+    """The index of a pandas frame or series, or xarray's first one; None for anything else."""
     pandas = loaded("pandas")
     if (narwhals := loaded("narwhals")) is not None:
         value = narwhals.to_native(value, pass_through=True)
-    return value.index if pandas and isinstance(value, pandas.Series | pandas.DataFrame) else None
+    if pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame):
+        return value.index
+    return coordinates(value, 0)
+
+
+def coordinates(value: Any, axis: int) -> Any:
+    """An xarray's labels along an axis, if it has any."""
+    if not hasattr(type(value), "indexes") or not isinstance(value.dims, tuple):
+        return None
+    return value.indexes.get(value.dims[axis]) if axis < len(value.dims) else None
 
 
 def by_position(*values: Any) -> tuple[Any, ...]:
@@ -33,7 +42,15 @@ def by_position(*values: Any) -> tuple[Any, ...]:
 
 def _relabelled(value: Any, index: Any) -> Any:
     value = value.to_native() if hasattr(type(value), "to_native") else value
+    if not hasattr(type(value), "set_axis"):
+        return value.drop_indexes(value.dims[0])
     return value.set_axis(index) if len(value) == len(index) else value
+
+
+def _comparable(index: Any) -> Any:
+    if index.nlevels > 1 and None not in index.names and len(set(index.names)) == index.nlevels:
+        index = index.reorder_levels(sorted(index.names, key=str))
+    return index.to_flat_index() if getattr(index, "tz", None) is None else index.tz_convert("UTC")
 
 
 @dataclass(frozen=True)
@@ -56,7 +73,7 @@ class Mismatches:
         for (name, ours), (other, theirs) in itertools.combinations(indexes.items(), 2):
             if len(ours) == len(theirs) and not ours.equals(theirs):
                 # Joined, they have one dtype, so 7 and 7.0 hash alike.
-                both = ours.to_flat_index().append(theirs.to_flat_index())
+                both = _comparable(ours).append(_comparable(theirs))
                 both = both.map(str) if both.dtype == object else both
                 hashes = loaded("pandas").util.hash_pandas_object(both).to_numpy()
                 first, second = hashes.reshape(2, -1)
@@ -73,6 +90,6 @@ class Mismatches:
             if difference % _MODULUS == 0:
                 raise InputError(
                     f"The indexes of {name} and {other} hold the same labels in another order. To "
-                    f"match rows by label, pass {other}.loc[{name}.index]; to match them by "
-                    f"position, pass {other}.to_numpy()."
+                    f"match rows by their unique labels, pass {other}.loc[{name}.index]; to match "
+                    f"them by position, pass {other}.to_numpy()."
                 )

@@ -12,7 +12,7 @@ from typing import Any
 
 from xpreg.backends.host import xp
 from xpreg.data import file_labels
-from xpreg.data.formats import Piece, connect, open_file
+from xpreg.data.formats import File, Piece, connect, open_file
 from xpreg.data.levels import Column
 from xpreg.data.paths import PathLike, find_files, partition_values, varying_partitions
 from xpreg.data.schema import listing
@@ -80,7 +80,7 @@ class FileBatches:
                 parts.append(_series(table.select([self.weight])) if self.weight else None)
             if self.groups:
                 labels = table.column(table.num_columns - 1)
-                parts.append(file_labels.by_value(labels, numeric=self._labels_are_numbers))
+                parts.append(file_labels.by_value(labels, self._kind_of_labels))
             batch = Batch(parts)
             batch.place, batch.numbering = str(piece.file), piece.numbering
             yield batch
@@ -88,26 +88,25 @@ class FileBatches:
             raise FileError(f"There are no rows in {listing([str(file) for file in self.files])}.")
 
     @functools.cached_property
-    def _labels_are_numbers(self) -> bool:
-        """In every file. A CSV file has no types, so this reads its labels, up to a word."""
-        name = self.groups or ""
+    def _kind_of_labels(self) -> file_labels.Kind:
+        """A CSV file has no types, so this reads its labels."""
+        name, kind = self.groups or "", file_labels.Kind.VALUES
         with connect() as connection:
             for file in self.files:
                 with open_file(connection, file, [name, *self.features]) as opened:
-                    if name not in opened.header:
-                        numeric = file_labels.are_numbers([_partition_label(file, name)])
-                    elif (text := opened.holds_text(name)) is not None:
-                        numeric = not text
-                    else:
-                        columns = (
-                            piece.table.column(0) for piece in opened.read([], [name], False)
-                        )
-                        numeric = all(
-                            file_labels.are_numbers(c.unique().to_pylist()) for c in columns
-                        )
-                if not numeric:
-                    return False
-        return True
+                    kind = max(kind, _kind_of_labels(opened, name))
+                if kind == file_labels.Kind.TEXT:
+                    break
+        return kind
+
+
+def _kind_of_labels(file: File, name: str) -> file_labels.Kind:
+    if name not in file.header:
+        return file_labels.kind_of([[_partition_label(file.file, name)]])
+    if (text := file.holds_text(name)) is not None:
+        return file_labels.Kind.TEXT if text else file_labels.Kind.VALUES
+    pieces = file.read([], [name], False)
+    return file_labels.kind_of(piece.table.column(0).unique().to_pylist() for piece in pieces)
 
 
 def _refusing_totals(pieces: Iterator[Piece], width: int) -> Iterator[Piece]:

@@ -20,6 +20,8 @@ _HEADER_SEARCH_ROWS = 50
 _NUMERIC = ("BOOLEAN", "FLOAT", "DOUBLE", "DECIMAL")
 #: How many unused columns to search for a word such as "Total".
 _CAPTION_COLUMNS = 3
+#: A Parquet file up to this long may have come from a spreadsheet.
+_SHEET_ROWS = 1 << 16
 _UNREAD_PACKING = (".bz2", ".xz", ".zip", ".lz4", ".br", ".7z")
 
 
@@ -29,7 +31,7 @@ class Piece(NamedTuple):
     file: Path
     table: Any
     numbering: Index
-    #: A CSV file's first few columns that were not asked for as numbers. None for other formats.
+    #: A few columns that were not asked for as numbers. None where the file is no spreadsheet.
     captions: Sequence[Any] | None = None
 
 
@@ -127,17 +129,19 @@ class _Parquet(File):
         from pyarrow import parquet
 
         # DuckDB renames columns that differ only in case.
-        schema = parquet.read_schema(file)
+        metadata = parquet.read_metadata(file)
+        schema, self._small = metadata.schema.to_arrow_schema(), metadata.num_rows <= _SHEET_ROWS
         self.header, self._types = schema.names, self._relation.types
         self.index = (schema.pandas_metadata or {}).get("index_columns", ())
 
     def read(self, numbers: Sequence[str], labels: Sequence[str], blanks: bool) -> Iterator[Piece]:
         expressions = [self._number(name) for name in numbers]
         expressions += [self._label(name) for name in labels]
-        return self.pieces(self._relation, expressions or ["NULL"])
+        pieces = self.pieces(self._relation, expressions or ["NULL"])
+        return (piece._replace(captions=()) for piece in pieces) if self._small else pieces
 
     def holds_text(self, name: str) -> bool:
-        return not _is_numeric(self._kind(name))
+        return not (_is_numeric(kind := self._kind(name)) or kind.startswith(("DATE", "TIMESTAMP")))
 
     def _kind(self, name: str) -> str:
         self.position(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, date
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ def open_groups(value: Any) -> Groups:
     if isinstance(value, Groups):
         return value
     if frames.is_frame(value):
+        value = value.to_flat_index() if hasattr(type(value), "to_flat_index") else value
         return _from_series(frames.wrap("groups", value))
     # Left to itself, NumPy would make text of a NaN among text, and round large integers.
     listed = isinstance(value, list | tuple)
@@ -49,9 +51,11 @@ def join_labels(parts: Sequence[Array]) -> Array:
 
 
 def label_text(value: Any) -> str:
-    """One spelling for each number: 7, 7.0 and Decimal("7.00") are all "7"."""
+    """One spelling for each number: 7, 7.0 and Decimal("7.00") are all "7". So for instants."""
     if type(value) is str:
         return value
+    if isinstance(value, date | xp.datetime64):
+        return str(xp.datetime_as_string(_instant(value), unit="auto"))
     if isinstance(value, Real | Decimal | xp.bool_):
         number: Any = value
         whole = type(number) is int or (abs(float(number)) < 1e300 and number == int(number))
@@ -59,9 +63,17 @@ def label_text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
+def _instant(value: Any) -> Any:
+    if getattr(value, "tzinfo", None) is not None:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    if hasattr(value, "to_datetime64"):
+        return value.to_datetime64()
+    return xp.datetime64(value, "us") if isinstance(value, date) else value
+
+
 def _as_text(labels: Array) -> Array:
-    if labels.dtype.kind in "UM":
-        return labels.astype(str)
+    if labels.dtype.kind == "U":
+        return labels
     return xp.array([label_text(label) for label in labels], dtype=str)
 
 
@@ -76,7 +88,8 @@ def _from_series(series: Any) -> Groups:
         raise InputError("groups must be one column, not a frame.")
     missing = series.is_null().to_numpy().astype(bool)
     present = series.drop_nulls()
-    values = open_groups(present.to_numpy() if present.dtype.is_numeric() else present.to_list())
+    plain = present.dtype.is_numeric() or present.dtype.base_type().__name__ == "Datetime"
+    values = open_groups(present.to_numpy() if plain else xp.fromiter(present.to_list(), object))
     labels = xp.zeros(len(series), dtype=values.labels.dtype)
     labels[~missing], missing[~missing] = values
     return Groups(labels, missing)

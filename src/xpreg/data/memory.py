@@ -7,13 +7,13 @@ from typing import Any
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, dask, host
-from xpreg.data import frames, levels
-from xpreg.data.alignment import Mismatches
+from xpreg.data import frames, levels, totals
+from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
 from xpreg.data.schema import Schema, feature_names, wider
 from xpreg.data.source import Block, Rows
-from xpreg.data.tables import Dense, Index, Table, open_array
+from xpreg.data.tables import Dense, Index, Table, as_key, open_array
 from xpreg.errors import InputError, InputTypeError
 
 ROLES = ("X", "y", "sample_weight", "groups")
@@ -76,6 +76,8 @@ def open_rows(
         everything,
         everything if numbering is None else numbering,
     )
+    if like is None and y is not None:
+        _refuse_totals(rows, given)
     if reading.missing == "drop":
         rows = _drop_incomplete(rows)
     elif labels is not None and labels.missing.any():
@@ -169,6 +171,28 @@ def _schema(
         return replace(like, roundoff=X.roundoff, dtype=dtype)
     n_targets, flat, names = (1, True, None) if y is None else (y.width, y.flat, y.columns)
     return Schema(X.roundoff, X.columns, n_targets, flat, feature_names(names), dtype)
+
+
+def _refuse_totals(rows: Rows, given: dict[str, Any]) -> None:
+    """For a sheet or a pivot table in pandas, whose index captions its closing rows."""
+    index = next((own for own in map(row_labels, given.values()) if own is not None), None)
+    if (
+        index is None
+        or rows.backend.traced
+        or not any(map(totals.is_caption, index[-totals.LAST_ROWS :]))
+    ):
+        return
+    found, size = totals.Totals(rows.schema.width - 1), rows.block_rows()
+    for start in range(0, len(rows), size):
+        span = rows.index[start : start + size]
+        with rows.backend.scope():
+            block = backends.move(rows.read(span), HOST)
+        found.add(HOST.xp.hstack([block.X, block.y], dtype=float), span, [index[as_key(span)]])
+    if (row := found.find()) is not None:
+        raise InputError(
+            f"The row {index[row]!r} holds the totals or means of the rows above it, and would be "
+            "fitted as one of them. Drop it or, if it is an observation, reset the index."
+        )
 
 
 def _complete(backend: Backend, block: Block) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 from xpreg.backends import Array
 from xpreg.backends.host import xp
-from xpreg.data.alignment import row_labels
+from xpreg.data.alignment import coordinates, row_labels
 from xpreg.data.schema import listing
 from xpreg.errors import InputError
 
@@ -19,7 +19,7 @@ def column_names(value: Any) -> list[str] | None:
             return list(map(str, names))
     if len(getattr(value, "shape", ())) == 1:
         return None
-    names = _coordinates(value, 1)
+    names = coordinates(value, 1)
     for attribute in ("column_names", "columns"):
         # On a pandas frame, any attribute may be a column.
         if names is None and (attribute == "columns" or row_labels(value) is None):
@@ -27,19 +27,12 @@ def column_names(value: Any) -> list[str] | None:
     return None if names is None or callable(names) else list(map(str, names))
 
 
-def row_names(value: Any) -> list[str] | None:
-    """The keys of a mapping, a pandas index other than 0, 1, …, or xarray's first coordinate."""
-    labels = list(value) if isinstance(value, Mapping) else row_labels(value)
-    labels = _coordinates(value, 0) if labels is None else labels
-    if labels is None or list(labels) == list(range(len(labels))):
+def row_names(value: Any, names: Sequence[str] | None = None) -> list[str] | None:
+    """The keys of a mapping, or an index. 0, 1, … are only positions, unless they are `names`."""
+    if (labels := list(value) if isinstance(value, Mapping) else row_labels(value)) is None:
         return None
-    return list(map(str, labels))
-
-
-def _coordinates(value: Any, axis: int) -> Any:
-    if not hasattr(type(value), "indexes") or len(dims := getattr(value, "dims", ())) <= axis:
-        return None
-    return value.indexes.get(dims[axis])
+    texts, counted = list(map(str, labels)), list(labels) == list(range(len(labels)))
+    return None if counted and set(texts) != set(names or ()) else texts
 
 
 def numbers(value: Any) -> Array:
@@ -62,7 +55,7 @@ def positions(what: str, labels: Sequence[str], names: Sequence[str]) -> list[in
 
 def vector_by_name(what: str, value: Any, names: Sequence[str] | None) -> Any:
     """`value` in the order of `names`, where both have names. Otherwise it is left as it is."""
-    if (labels := row_names(value)) is None or names is None:
+    if (labels := row_names(value, names)) is None or names is None:
         return value
     return numbers(value)[positions(what, labels, names)]
 
@@ -73,7 +66,7 @@ def coefficients_by_name(
     """`vector_by_name` for slopes. A table may have the features along either axis."""
     if (across := column_names(value)) is None:
         return vector_by_name(what, value, features)
-    table, down = numbers(value), row_names(value)
+    table, down = numbers(value), row_names(value, targets)
     if features and down and set(down) == set(features) != set(across):
         table, down, across = table.T, across, down
     if features:

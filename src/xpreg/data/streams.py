@@ -68,6 +68,7 @@ class Stream(Source):
         self._groups = None if groups is None else open_groups(groups)
         self._group_index = row_labels(groups)
         self._reading = replace(reading, declared_levels=True)
+        self._target_names: tuple[str, ...] | None = None
         self._n_rows: int | None = None
         self._started: Iterator[_Part] | None = None
         self._held: list[_Part] | None = [] if again else None
@@ -165,11 +166,11 @@ class Stream(Source):
         rows = open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
         if rows.X.columns and not rows.schema.columns:
             raise InputError("X has column names, and the first batch had none to match them to.")
-        own, first = feature_names(rows.y.columns if rows.y else None), rows.schema.target_names
+        own = feature_names(rows.y.columns if rows.y else None)
+        first = self._target_names = self._target_names or own
         if own and first and own != first:
-            raise InputError(
-                f"y is {listing(own)}, and in the first batch it was {listing(first)}."
-            )
+            batch = "the first batch" if rows.schema.target_names else "the first with names"
+            raise InputError(f"y is {listing(own)}, and in {batch} it was {listing(first)}.")
         return rows
 
     def _check_length(self, n_rows: int) -> None:

@@ -2,76 +2,120 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xpreg.backends import Array
 from xpreg.backends.host import xp
 
-#: Totals may be followed by a few more rows of their kind, such as means.
-_LAST_ROWS = 4
-_LABEL = re.compile(
-    r"\W*((grand|sub|overall|column)\W?)?(total\w{0,3}|totaa?l|sum|summe|somme|suma|soma|"
-    r"gesamt\w*|insgesamt|all|average|avg|mean|итого|合计|总计|合計)\b",
+#: Totals may stand among other closing rows, such as means and extremes.
+LAST_ROWS = 8
+_CAPTION = re.compile(
+    r"\b((sub)?totaa?l[es]?|sum|summe|somme|suma|\w*gesamt\w*|ergebnis|all|average|avg|mean|σ|итого)\b"
+    r"|合计|总计|合計",
     re.IGNORECASE,
 )
-#: From this many rows on, sums in several columns are no coincidence.
-_MANY_ROWS = 5
+#: A sheet sums its unrounded values, so a sum that stands out need only be near.
+_NEAR, _SAME = 0.01, 1e-5
+#: In units of the largest value above: past what a doubling series reaches, and far past.
+_HIGH, _FAR = 2.1, 10.0
+
+
+def is_caption(text: object) -> bool:
+    """Whether it may say that its row sums up the others. Only the numbers can confirm that."""
+    return isinstance(text, str) and _CAPTION.search(text) is not None
 
 
 class Totals:
-    """Follows a file's rows, and holds back the last few that have a number."""
+    """Follows a table's rows, and holds back the last few that have a number."""
 
     def __init__(self, width: int) -> None:
-        self._above = _Columns(xp.zeros((0, width)))
-        self._last: list[tuple[int, Array, Sequence[str]]] = []
+        self._above = _Columns.of(xp.zeros((0, width)))
+        self._last: list[_Row] = []
 
     def add(self, values: Array, numbering: Array, captions: Sequence[Array]) -> None:
-        """`captions` is some columns of text that the fit does not use, as Arrow arrays."""
-        filled = xp.flatnonzero(~xp.isnan(values).all(axis=1))[-_LAST_ROWS:]
+        """`captions` is some columns of text that the fit does not use."""
+        filled = xp.flatnonzero(~xp.isnan(values).all(axis=1))[-LAST_ROWS:]
         if len(filled):
-            self._above.add(values[: filled[0]])
+            self._above = self._above.plus(values[: filled[0]])
         for row in filled.tolist():
-            texts = [column[row].as_py() or "" for column in captions]
-            self._last.append((int(numbering[row]), values[row].copy(), texts))
-        while len(self._last) > _LAST_ROWS:
-            self._above.add(self._last.pop(0)[1][None, :])
+            captioned = any(is_caption(str(column[row])) for column in captions)
+            self._last.append(_Row(int(numbering[row]), values[row].copy(), captioned))
+        while len(self._last) > LAST_ROWS:
+            self._above = self._above.plus(self._last.pop(0).values[None, :])
 
     def find(self) -> int | None:
-        """The number of a row that sums those above it, once all rows have been added."""
-        for number, row, texts in self._last:
-            if self._above.are_summed_by(row, labelled=any(map(_LABEL.match, texts))):
-                return number
-            self._above.add(row[None, :])
+        """The number of a row that sums up those above it, once all rows have been added."""
+        rows = (row.values[None, :] for row in self._last)
+        above = list(itertools.accumulate(rows, _Columns.plus, initial=self._above))
+        with xp.errstate(all="ignore"):
+            for j, row in enumerate(self._last):
+                # A row with a caption may follow others that are no observations either.
+                if row.captioned and any(part.match_caption(row.values) for part in above[: j + 1]):
+                    return row.number
+                if above[j].match_alone(row.values, last=row is self._last[-1]):
+                    return row.number
         return None
 
 
-class _Columns:
-    def __init__(self, values: Array) -> None:
-        self.count = self.total = self.peak = xp.zeros(values.shape[1])
+class _Row(NamedTuple):
+    number: int
+    values: Array
+    captioned: bool
 
-    def add(self, values: Array) -> None:
+
+class _Columns(NamedTuple):
+    """For each column: how many values it has, how many are not zero, their sum and their peak."""
+
+    size: Array
+    nonzero: Array
+    total: Array
+    peak: Array
+
+    @classmethod
+    def of(cls, values: Array) -> _Columns:
         present = xp.isfinite(values)
         values = values if present.all() else xp.where(present, values, 0.0)
-        self.count = self.count + present.sum(axis=0)
-        with xp.errstate(over="ignore", invalid="ignore"):
-            self.total = self.total + values.sum(axis=0)
-        self.peak = xp.maximum(self.peak, xp.abs(values).max(axis=0, initial=0.0))
-
-    def are_summed_by(self, row: Array, *, labelled: bool) -> bool:
-        """A sheet sums its unrounded values, so a sum that stands out need only be near."""
+        peak = xp.abs(values).max(axis=0, initial=0.0)
         with xp.errstate(all="ignore"):
-            usable = (self.count >= 2) & (abs(self.total) > 1e-3 * self.peak) & xp.isfinite(row)
-            height = abs(row) / self.peak
+            return cls(present.sum(axis=0), (values != 0).sum(axis=0), values.sum(axis=0), peak)
 
-            def equals(expected: Array, tolerance: Array) -> Array:
-                return usable & (abs(row - expected) <= tolerance * abs(expected))
+    def plus(self, values: Array) -> _Columns:
+        other = _Columns.of(values)
+        with xp.errstate(all="ignore"):
+            total = self.total + other.total
+        counts = self.size + other.size, self.nonzero + other.nonzero
+        return _Columns(*counts, total, xp.maximum(self.peak, other.peak))
 
-            if labelled:  # Subtotals above a grand total double the sum.
-                kinds = (self.total, self.total / 2, self.total / self.count)
-                return any(equals(expected, 0.01).any() for expected in kinds)
-            sums = equals(self.total, xp.where(height > 2, 0.01, 1e-5))
-        if (sums & (height > 2 * _MANY_ROWS)).any():
+    def _usable(self, row: Array, least: int) -> Array:
+        return (self.nonzero >= least) & (abs(self.total) > 1e-3 * self.peak) & xp.isfinite(row)
+
+    def match_caption(self, row: Array) -> bool:
+        usable, height = self._usable(row, 2), abs(row) / self.peak
+        # Subtotals above a grand total double the sum.
+        sums = _near(row, self.total) | (_near(row, self.total / 2) & (height > 1))
+        every = (sums | _near(row, self.total / self.size))[usable]
+        return bool((usable & sums & (height > 1.2)).any() or (len(every) >= 2 and every.all()))
+
+    def match_alone(self, row: Array, *, last: bool) -> bool:
+        """Without a caption, the agreement must be too good for chance."""
+        usable, height = self._usable(row, 3), abs(row) / self.peak
+        high = usable & _near(row, self.total) & (height > _HIGH)
+        same = usable & _near(row, self.total, _SAME)
+        if (high & (height > _FAR)).any():
             return True
-        unlikely = (sums & ((height > 2) | (self.count >= _MANY_ROWS))).any()
-        return bool(unlikely and sums.sum() >= max(2, usable.sum() / 2))
+        if usable.sum() < 2:
+            return False
+        if high.any() and (high | same | _near(row, self.total / self.size))[usable].all():
+            return True
+        digits = (row != xp.round(row)) | (self.peak >= 100)
+        unlikely = (same & digits & (self.size >= 5) & ~_near(height, 2.0, 0.1)).sum() >= 2
+        return bool(
+            high.sum() >= max(2, usable.sum() / 2) or (last and unlikely and same[usable].all())
+        )
+
+
+def _near(value: Array, expected: Array, tolerance: float = _NEAR) -> Array:
+    return abs(value - expected) <= tolerance * abs(expected)

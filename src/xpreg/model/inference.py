@@ -150,7 +150,7 @@ class Inference(Estimate):
         the intercept.
         """
         spread, matrix = self._uncertainty, restriction_matrix(restrictions, self._terms)
-        values = restriction_values(values, restrictions)
+        values = restriction_values(values, restrictions, matrix, self._terms)
         if values.shape not in ((), (len(matrix),)):
             raise InputError(f"values must be one number, or {len(matrix)}; got {values.shape}.")
         if not xp.all(spread.estimable(matrix)):

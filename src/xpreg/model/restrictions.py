@@ -17,9 +17,11 @@ def restriction_matrix(restrictions: Any, terms: Sequence[str]) -> Array:
     """One row over [intercept, coef] for each restriction."""
     if (columns := names.column_names(restrictions)) is not None:
         given = names.numbers(restrictions) @ _selection(columns, terms)
-    elif _is_labelled(restrictions):
+    elif _is_labelled(restrictions, terms):
         given = _labelled_row(restrictions, terms)
-    elif isinstance(restrictions, list | tuple) and any(map(_is_labelled, restrictions)):
+    elif isinstance(restrictions, list | tuple) and any(
+        _is_labelled(row, terms) for row in restrictions
+    ):
         given = xp.concat([restriction_matrix(row, terms) for row in restrictions])
     else:
         given = xp.asarray(backends.move(restrictions, HOST))
@@ -35,25 +37,25 @@ def restriction_matrix(restrictions: Any, terms: Sequence[str]) -> Array:
     return xp.concat([HOST.zeros(len(matrix), len(terms) + 1 - matrix.shape[1]), matrix], axis=1)
 
 
-def restriction_values(values: Any, restrictions: Any) -> Array:
-    """Labelled values are matched to the restrictions' names, or to their frame's index."""
-    labels = None
-    if names.column_names(restrictions) is not None:
-        labels = names.row_names(restrictions)
-    elif names.row_names(values) and not isinstance(restrictions, Mapping):
-        items = xp.asarray(backends.move(restrictions, HOST), dtype=object).reshape(-1).tolist()
-        labels = items if all(isinstance(item, str) for item in items) else None
+def restriction_values(
+    values: Any, restrictions: Any, matrix: Array, terms: Sequence[str]
+) -> Array:
+    """Labelled values are matched to their frame's index, or to the one term of each row."""
+    labels = names.row_names(restrictions) if names.column_names(restrictions) else None
+    named = set(names.row_names(values) or ()) & {"intercept", *terms}
+    if labels is None and named and ((matrix != 0).sum(axis=1) == 1).all():
+        labels = [["intercept", *terms][j] for j in matrix.nonzero()[1]]
     return names.numbers(backends.move(names.vector_by_name("values", values, labels), HOST))
 
 
-def _is_labelled(row: Any) -> bool:
-    if names.row_names(row) is None:
+def _is_labelled(row: Any, terms: Sequence[str]) -> bool:
+    if names.row_names(row, terms) is None:
         return False
     return isinstance(row, Mapping) or not any(isinstance(item, str) for item in xp.asarray(row))
 
 
 def _labelled_row(row: Any, terms: Sequence[str]) -> Array:
-    return names.numbers(row) @ _selection(names.row_names(row) or (), terms)
+    return names.numbers(row) @ _selection(names.row_names(row, terms) or (), terms)
 
 
 def _selection(labels: Sequence[str], terms: Sequence[str]) -> Array:
