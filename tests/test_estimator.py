@@ -46,7 +46,7 @@ def test_partial_fit_meets_levels_late(pd, rng):
     y, model = rng.normal(size=90), xpreg.LinearRegression()
     with pytest.warns(xpreg.errors.RankWarning):
         model.partial_fit(X[:30], y[:30])
-    model.partial_fit(X[30:][["kind", "x"]], y[30:])
+    model.partial_fit(X[30:][["kind", "x"]].astype({"kind": int}), y[30:])
     assert model.feature_names_in_.tolist() == ["x", "kind"]
     assert_close(model.predict(X[["kind", "x"]]), xpreg.fit(X, y).predict(X), 1e-10)
     with pytest.raises(ValueError, match="kind"):

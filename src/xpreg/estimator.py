@@ -84,11 +84,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if first:
             statistics = SufficientStats.from_data(X, y, weights, backend=self._backend_for(X))
         else:
-            statistics = SufficientStats.from_fit(self.result_).updated(X, y, weights)
+            earlier = getattr(self, "_statistics", None) or SufficientStats.from_fit(self.result_)
+            statistics = earlier.updated(X, y, weights)
         result = statistics.fit(fit_intercept=self.fit_intercept, alpha=self.alpha)
         if first:
             validate_data(self, X, y, skip_check_array=True)
-        return self._adopt(result)
+        return self._adopt(result, statistics)
 
     def predict(self, X: Any) -> Array:
         """One prediction for each row. A frame's columns are matched by name."""
@@ -115,8 +116,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         home = backends.of(X)
         return home.name if self.backend is None and home is not None else self.backend
 
-    def _adopt(self, result: Fit) -> Self:
-        self.result_ = result
+    def _adopt(self, result: Fit, statistics: SufficientStats | None = None) -> Self:
+        # Unlike the fit, the statistics keep the declared levels that have no rows yet.
+        self.result_, self._statistics = result, statistics
         fresh = copy.copy(result)  # It shares no cached array, which the user may write to.
         self.coef_, self.intercept_, self.rank_ = fresh.coef, fresh.intercept, result.rank
         return self

@@ -44,6 +44,14 @@ class RowSpaces(NamedTuple):
     resolved: Subspace | None
 
 
+def has_clear_rank(backend: Backend, A: Array, noise: Array, n_free: int) -> bool:
+    """Whether the triangular A has full column rank, by an O(d²) estimate with room to spare."""
+    height, width = A.shape
+    if min(height, n_free) < width:
+        return False
+    return least_singular_value(backend, A[:width, :], nonzero(backend, noise)) > _CLEAR_MARGIN
+
+
 def row_spaces(
     backend: Backend,
     A: Array,
@@ -105,10 +113,9 @@ def _row_space(backend: Backend, A: Array, noise: Array, n_free: int) -> Subspac
     `noise` is the norm of each column's rounding, and `n_free` the observations less the mean.
     """
     xp, (height, width) = backend.xp, A.shape
-    if n_free >= width and height >= width:
-        if least_singular_value(backend, A[:width, :], noise) > _CLEAR_MARGIN:
-            return None
-    elif 0 < height == n_free and (basis := _independent_rows(backend, A, noise)) is not None:
+    if has_clear_rank(backend, A, noise, n_free):
+        return None
+    if 0 < height == n_free < width and (basis := _independent_rows(backend, A, noise)) is not None:
         return Subspace(basis, None, tuple(range(width)))
     scaled = A / noise
     scaled = scaled * backend.cast(column_norms(backend, scaled) > 1)

@@ -45,17 +45,23 @@ def is_flat(roundoff: Array, spread: Array, level: Array) -> Array:
     return (roundoff <= ROUNDOFF["float32"]) & (spread <= 0.75 * roundoff * level)
 
 
+def rounding_bound(xp: Any, roundoff: Array, norms: Array) -> Array:
+    """Half a unit for storing a value, and one for the arithmetic, in float32 or better, before."""
+    return (
+        0.5 * roundoff + xp.minimum(roundoff, xp.full_like(roundoff, ROUNDOFF["float32"]))
+    ) * norms
+
+
 def storage_noise(
     xp: Any, roundoff: Array, spread: Array, mean: Array, root_weight: Array, spare: Array
 ) -> StorageNoise:
     """`spread` is each column's norm about its `mean`, and `spare` the rows less the parameters."""
-    level, single = xp.abs(mean) * root_weight, xp.full_like(roundoff, ROUNDOFF["float32"])
+    level = xp.abs(mean) * root_weight
     typical = (level + spread) / root_weight
     half_unit = (
         0.5 * roundoff * root_weight * 2.0 ** xp.floor(xp.log2(xp.where(typical > 0, typical, 1.0)))
     )
-    # Half a unit for storing a value, and one for the arithmetic, in float32 or better, behind it.
-    bound = (0.5 * roundoff + xp.minimum(roundoff, single)) * xp.hypot(spread, level)
+    bound = rounding_bound(xp, roundoff, xp.hypot(spread, level))
     spare = xp.maximum(spare, xp.zeros_like(spare))
     share = _WIDE_SHARE + _MOST_SHARE * (spare / (spare + 10)) ** 2
     flat = (spare > 0) & is_flat(roundoff, spread, level)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from xpreg import backends
 from xpreg.backends import HOST, Array
-from xpreg.closed_form.rank import row_spaces
-from xpreg.closed_form.rounding import StorageNoise, storage_noise
+from xpreg.closed_form.rank import RowSpaces, has_clear_rank, row_spaces
+from xpreg.closed_form.rounding import rounding_bound, storage_noise
 from xpreg.closed_form.summary import Summary
 from xpreg.data import EPSILON
 from xpreg.errors import InputError
@@ -41,9 +41,7 @@ class System:
         xp, width = backend.xp, summary.factor.n_features
         self.A, self.c = summary.factor.compressed(problem.fit_intercept)
         self.norms = column_norms(backend, self.A)
-        n_free = summary.tally.n_obs - problem.fit_intercept
-        arithmetic, storage = self._noise(n_free - width)
-        self.exact, resolved = row_spaces(backend, self.A, self.c, arithmetic, storage, n_free)
+        self.exact, resolved = self._row_spaces()
         self.rank = width if resolved is None else resolved.rank
         self.dependent = () if resolved is None else resolved.dependent
         # A penalty gives the stored values one solution, so none of them counts as rounding.
@@ -59,17 +57,24 @@ class System:
             rows = backend.qr_r(rows)
         self.triangle, self.projected = rows[:rank, :rank], rows[:rank, rank:]
 
-    def _noise(self, spare: int) -> tuple[Array, StorageNoise]:
-        """Each column's rounding in the factorisation, and as it was stored."""
-        factor, backend, xp = self.summary.factor, self.backend, self.backend.xp
-        width, spread = factor.n_features, self.norms
-        if not self.problem.fit_intercept:
-            spread = column_norms(backend, factor.compressed(True)[0])
-        roundoff = backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
+    def _row_spaces(self) -> RowSpaces:
+        """Each column is judged against its rounding in the factorisation, and as it was stored."""
+        tally, factor, backend = self.summary.tally, self.summary.factor, self.backend
+        xp, width, spread = backend.xp, factor.n_features, self.norms
+        n_free = tally.n_obs - self.problem.fit_intercept
+        roundoff = backend.from_host(HOST.xp.asarray(tally.schema.roundoff))
         factorised = xp.hypot(self.norms, factor.R[0, 1 : width + 1])
         arithmetic = _ARITHMETIC_NOISE * math.sqrt(1 + width / 16) * EPSILON * factorised
-        mean, spare_rows = factor.means[:width], backend.zeros() + spare
-        return arithmetic, storage_noise(xp, roundoff, spread, mean, factor.root_weight, spare_rows)
+        stored = xp.hypot(self.norms, factor.root_weight * self.centre[:width])
+        if has_clear_rank(
+            backend, self.A, arithmetic + rounding_bound(xp, roundoff, stored), n_free
+        ):
+            return RowSpaces(None, None)
+        if not self.problem.fit_intercept:
+            spread = column_norms(backend, factor.compressed(True)[0])
+        mean, spare = factor.means[:width], backend.zeros() + (n_free - width)
+        storage = storage_noise(xp, roundoff, spread, mean, factor.root_weight, spare)
+        return row_spaces(backend, self.A, self.c, arithmetic, storage, n_free)
 
     @functools.cached_property
     def centred(self) -> System | None:
