@@ -396,3 +396,13 @@ def test_an_own_constant_beside_a_clock(rng, loss, offset):
     assert_close(fit.coef, np.r_[expected.coef, constant], 1e-6)
     assert_close(fit.predict(own), expected.predict(X), 0, 1e-5)
     assert_close([fit.r2, fit.share_explained], [expected.r2, expected.share_explained], 1e-6)
+
+
+@pytest.mark.parametrize("others", [3, 1e12])
+def test_a_small_poisson_group(rng, others):
+    loss = Custom(lambda p, t: np.exp(p) - t * p, lambda p, t: np.exp(p) - t)
+    group, counts = np.arange(500) < 5, rng.poisson(others, 500)
+    fit = xpreg.fit(group, np.where(group, 2, counts), loss=loss)
+    assert_close(fit.coef, [np.log(2 / counts[5:].mean())], 1e-5)
+    with pytest.raises(ConvergenceError):
+        xpreg.fit(group, np.where(group, 0, counts), loss=loss)

@@ -21,6 +21,9 @@ from xpreg.linalg import norm
 _ROUNDED_GRADIENT = 1e-5
 #: Slopes that fade this far, with no exact fit, are those of a minimum at infinity.
 _FADED = 1e-100
+#: In units of a prediction's rounding, a Newton step that is too short to matter.
+_SHORT_STEP = 1e9
+_OVERSHOOT = 1e3
 #: The loss narrows by this much between two projections on the row space.
 _NARROWING = 1e-3
 
@@ -63,6 +66,8 @@ class _Search:
         self._curvature = Curvature(landscape, self._here)
         self._sweeps = Sweeps(landscape, solver.batch_size, solver.seed)
         self._epochs = self._stalls = 0
+        #: Whether the cost only levels off, toward a minimum at infinity.
+        self._recedes = False
         self._projected_at = self._narrowing.width or 0.0
 
     def _try_least_squares(self) -> None:
@@ -79,10 +84,10 @@ class _Search:
         self._whiten_if_due()
         if not (self._sweeps.active and self._sweep()):
             self._step_from_all_rows()
-        if self._has_faded():
-            return Iterate(self._here, converged=False, stuck=True)
         stuck = self._stalls >= 2 and self._narrowing.final
         converged = self._converged() or (stuck and self._at_rounding_level())
+        if self._recedes or self._has_faded():
+            return Iterate(self._here, converged=False, stuck=True)
         if stuck and not converged and self._narrowing.retreat():
             self._here = self._landscape.read(
                 self._here.model._replace(width=self._narrowing.width)
@@ -92,7 +97,23 @@ class _Search:
 
     def _converged(self) -> bool:
         landscape, here, narrowing = self._landscape, self._here, self._narrowing
-        return landscape.is_optimum(here, narrowing.tolerance, stationary=narrowing.final)
+        if not landscape.is_optimum(here, narrowing.tolerance, stationary=narrowing.final):
+            return False
+        return landscape.loss.convex or not self._curvature.measurable or self._newton_agrees()
+
+    def _newton_agrees(self) -> bool:
+        """A custom loss may curve far less in one direction, and hide a long way there."""
+        landscape, here = self._landscape, self._here
+        self._curvature.measure(here)
+        step = self._curvature.direction(here.gradient)
+        if norm(landscape.backend, step) <= _SHORT_STEP * landscape.rounding(here.model):
+            return True
+        # Far beyond a minimum, the cost would have risen by _OVERSHOOT² / 2 times the gain.
+        gain = -float(landscape.backend.xp.vecdot(step, here.gradient))
+        beyond = landscape.read(landscape.moved(here.model, _OVERSHOOT * step))
+        rise = beyond.relaxed - here.relaxed + 1e-14 * abs(here.relaxed)
+        self._recedes = rise < _OVERSHOOT * gain
+        return False
 
     def _has_faded(self) -> bool:
         here, landscape = self._here, self._landscape
