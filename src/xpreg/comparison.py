@@ -14,7 +14,7 @@ from xpreg.api import fit
 from xpreg.backends import HOST, Array, Backend, dask
 from xpreg.closed_form import ClosedForm
 from xpreg.data import Reading, Rows, open_rows
-from xpreg.data.source import count_rows_read
+from xpreg.data.rows import count_rows_read
 from xpreg.descent import GradientDescent
 from xpreg.errors import (
     ConvergenceError,

@@ -13,7 +13,7 @@ from tests.support import (
     real_data,
 )
 from xpreg.closed_form import rank, route
-from xpreg.data.source import count_rows_read
+from xpreg.data.rows import count_rows_read
 from xpreg.errors import InputError, TooLargeError
 
 UNREFINED = xpreg.ClosedForm(refine=False)

@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from xpreg.backends import dask
+from xpreg.data.block import Block
 from xpreg.data.levels import Column
 from xpreg.data.memory import Reading, open_rows, require_target
 from xpreg.data.partitions import Partitions
+from xpreg.data.rows import Rows
 from xpreg.data.schema import EPSILON, ROUNDOFF, Schema, Tally, listing
-from xpreg.data.source import Block, Mapped, Rows, Source, add, reduce_pairwise
+from xpreg.data.source import Mapped, Source, add, reduce_pairwise
 from xpreg.data.streams import Stream
 from xpreg.progress import SILENT, Progress
 

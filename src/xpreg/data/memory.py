@@ -9,10 +9,11 @@ from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, dask, host
 from xpreg.data import frames, levels, totals
 from xpreg.data.alignment import Mismatches, row_labels
+from xpreg.data.block import Block
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
+from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema, feature_names, wider
-from xpreg.data.source import Block, Rows
 from xpreg.data.tables import Dense, Index, Table, as_key, open_array
 from xpreg.errors import InputError, InputTypeError
 

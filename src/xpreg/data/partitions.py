@@ -12,8 +12,9 @@ from xpreg.data import frames, names
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.memory import ROLES, Reading, open_rows
+from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema
-from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
+from xpreg.data.source import Source, T, located, reduce_pairwise
 from xpreg.data.tables import Dense, open_array
 from xpreg.errors import InputError
 

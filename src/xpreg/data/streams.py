@@ -13,8 +13,9 @@ from xpreg.backends import dask
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.memory import ROLES, Reading, open_rows, require_target
+from xpreg.data.rows import Rows
 from xpreg.data.schema import feature_names, listing
-from xpreg.data.source import Rows, Source, T, located, reduce_pairwise
+from xpreg.data.source import Source, T, located, reduce_pairwise
 from xpreg.data.tables import Index
 from xpreg.errors import InputError, InputTypeError
 from xpreg.progress import SILENT, Progress

@@ -62,10 +62,8 @@ class Narrowing:
             # No row pulls harder than the threshold, so one too small would yield to the penalty.
             firm = min(2 * landscape.penalty_pull(here.model), _COLLAPSED * self._first)
             least = max(self.width / _LEAP, floor / 2, firm)
-            self._miss, previous = (
-                math.log(max(HUBER_THRESHOLD * self._scale, least) / self.width),
-                self._miss,
-            )
+            agreed, previous = max(HUBER_THRESHOLD * self._scale, least), self._miss
+            self._miss = math.log(agreed / self.width)
             self._change = min(1.0, abs(self._miss))
             self.final = self._change <= 100 * self._tolerance + floor / self.width
             step = self._miss if self.final else self._extrapolated(previous)

@@ -12,9 +12,10 @@ from typing import Any, ClassVar, NamedTuple
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, host
 from xpreg.data import Block, Rows
-from xpreg.descent.driver import Descent, Iterate
+from xpreg.descent.driver import Descent
 from xpreg.descent.landscape import Findings, Landscape
 from xpreg.descent.objective import Model, gradient_kernel, penalty_gradient, weighted
+from xpreg.descent.outcome import Iterate
 from xpreg.descent.scale import HUBER_THRESHOLD
 from xpreg.descent.sweep import sweep
 from xpreg.errors import DivergenceError, InputError

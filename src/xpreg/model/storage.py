@@ -150,9 +150,9 @@ def _is_count(value: object, most: float) -> bool:
     return type(value) is int and 0 <= value <= most
 
 
-def _finite(archive: Archive, name: str, *shape: int | range) -> Array:
+def _numbers(archive: Archive, name: str, *shape: int | range) -> Array:
     array = archive.floats(name, *shape)
-    _require(HOST.xp.isfinite(array).all())
+    _require(not HOST.xp.isnan(array).any())
     return array
 
 
@@ -160,8 +160,8 @@ def _decode(header: Any, archive: Archive, backend: Backend) -> tuple[Summary, s
     _require(header["kind"] in ("fit", "statistics"), header["missing"] in ("raise", "drop"))
     schema, factor = _schema(header["tally"]["schema"]), None
     if header["kind"] == "statistics" or header["rank"] is not None:
-        R = _finite(archive, "R", range(schema.n_features + 3), schema.width)
-        factor = Factor(HOST, R, _finite(archive, "shift", schema.width - 1), schema.n_features)
+        R = _numbers(archive, "R", range(schema.n_features + 3), schema.width)
+        factor = Factor(HOST, R, _numbers(archive, "shift", schema.width - 1), schema.n_features)
     tally = _tally(header, schema, factor)
     factor = factor and factor.on(backends.algebra(backend, schema.width))
     if factor is not None and header["kind"] == "statistics":
@@ -196,15 +196,15 @@ def _solution(header: Any, archive: Archive, tally: Tally, factor: Factor | None
     )
     anchor = share = None
     if header.get("anchor"):
-        shift = _finite(archive, "anchor_shift", width + targets)
-        anchor = Anchor(shift, _finite(archive, "anchor_level", targets))
+        shift = _numbers(archive, "anchor_shift", width + targets)
+        anchor = Anchor(shift, _numbers(archive, "anchor_level", targets))
     if header.get("share_explained"):
         share = archive.floats("share_explained", targets)
     return Solution(
         Problem(header["fit_intercept"], header["alpha"], loss),
         tally,
-        _finite(archive, "coef", width, targets),
-        _finite(archive, "intercept", targets),
+        _numbers(archive, "coef", width, targets),
+        _numbers(archive, "intercept", targets),
         archive.floats("residual_norm", targets),
         archive.floats("total_norm", targets),
         factor=factor,
