@@ -204,7 +204,14 @@ def _complete(backend: Backend, block: Block) -> Array:
 
 
 def _drop_incomplete(rows: Rows) -> Rows:
-    keep = backends.move(rows.map_rows(_complete), HOST)
+    narrow = rows
+    if rows.schema.has_levels and isinstance(rows.X, frames.Frame):
+        # One dummy shows a column's nulls, however many levels it has.
+        columns = rows.schema.columns or ()
+        narrow = rows.recoded(
+            tuple(replace(c, first_coded=len(c.levels) - 1) if c.levels else c for c in columns)
+        )
+    keep = backends.move(narrow.map_rows(_complete), HOST)
     if rows.groups is not None:
         keep = keep & ~rows.groups.missing
     if keep.all():
