@@ -31,6 +31,8 @@ class Narrowing:
         self._change = 1.0
         #: In logarithms, how far Huber's last threshold was from agreeing, and how far it moved.
         self._miss = self._step = 0.0
+        #: The longest step that it may take next.
+        self._reach = math.inf
         self.width: float | None = None
         self.final, self._careful = True, False
         if landscape.loss.bends:
@@ -58,17 +60,7 @@ class Narrowing:
         finest = self._finest if self.width < _LEAP * _FINEST * self._first else 0.0
         floor = max(1024 * landscape.rounding(here.model), finest)
         if self._goal is None:
-            self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
-            # No row pulls harder than the threshold, so one too small would yield to the penalty.
-            firm = min(2 * landscape.penalty_pull(here.model), _COLLAPSED * self._first)
-            least = max(self.width / _LEAP, floor / 2, firm)
-            agreed, previous = max(HUBER_THRESHOLD * self._scale, least), self._miss
-            self._miss = math.log(agreed / self.width)
-            self._change = min(1.0, abs(self._miss))
-            self.final = self._change <= 100 * self._tolerance + floor / self.width
-            step = self._miss if self.final else self._extrapolated(previous)
-            width = max(self.width * math.exp(step), least)
-            self._step, self.width = math.log(width / self.width), width
+            self._follow_residuals(here, floor)
             return
         if self.width * _SHRINK**2 > self._scale:
             self._scale = landscape.scale(here.model, self._scale, 0.5)
@@ -78,6 +70,25 @@ class Narrowing:
         leap = _SHRINK if self._careful else min(max(self.width / self._scale, _SHRINK), _LEAP)
         self.width = max(self.width / leap, self._goal or floor / 2)
         self.final = self.width == self._goal
+
+    def _follow_residuals(self, here: Findings, floor: float) -> None:
+        """One step toward the threshold that its own fit's residuals give back."""
+        assert self.width is not None
+        landscape = self._landscape
+        self._scale = landscape.scale(here.model, self._scale, 0.1 * math.sqrt(self._change))
+        # No row pulls harder than the threshold, so one too small would yield to the penalty.
+        firm = min(2 * landscape.penalty_pull(here.model), _COLLAPSED * self._first)
+        least = max(self.width / _LEAP, floor / 2)
+        agreed, previous = max(HUBER_THRESHOLD * self._scale, least, firm), self._miss
+        self._miss = math.log(agreed / self.width)
+        step = self._secant_step(previous)
+        self._change = min(1.0, abs(self._miss), self._reach)
+        self.final = self._change <= 100 * self._tolerance + floor / self.width
+        if self.final:
+            step = math.copysign(self._change, self._miss)
+        # `firm` may fall with the threshold, so a step may pass it by a little.
+        width = max(self.width * math.exp(step), least, 0.75 * firm)
+        self._step, self.width = math.log(width / self.width), width
 
     def _gap_is_closed(self, here: Findings) -> bool:
         """Outliers swell the cost without making the answer any less sharp."""
@@ -96,16 +107,22 @@ class Narrowing:
     def _finest(self) -> float:
         return min(_FINEST * self._first, _FINEST_OF_TARGET * self._landscape.least_target())
 
-    def _extrapolated(self, previous: float) -> float:
-        """Outliers pull the fit in proportion to the threshold, so its misses shrink slowly.
+    def _secant_step(self, previous: float) -> float:
+        """A step of the miss itself, or along the secant through the last two misses.
 
-        Then a secant through the last two takes over, and at most doubles the step.
+        Outliers pull the fit in proportion to the threshold, so its misses shrink slowly. A penalty
+        works the other way, and each step overshoots: halving the reach then prevents a cycle.
         """
         ratio = self._miss / previous if previous else 0.0
-        if ratio < 0.5:
-            return self._miss
-        stretch = min(2.0, ratio / (1 - ratio)) if ratio < 1 else 2.0
-        return max(self._miss, stretch * self._step, key=abs)
+        self._reach = 0.5 * abs(self._step) if ratio < 0 and self._step else 1.5 * self._reach
+        if ratio < 0:
+            step = min(self._miss, self._step * ratio / (1 - ratio) or self._miss, key=abs)
+        elif ratio < 0.5:
+            step = self._miss
+        else:
+            stretch = min(2.0, ratio / (1 - ratio)) if ratio < 1 else 2.0
+            step = max(self._miss, stretch * self._step, key=abs)
+        return min(max(step, -self._reach), self._reach)
 
     def retreat(self) -> bool:
         """Start again, once and in smaller stages, where narrowing outran some light rows."""
