@@ -323,6 +323,17 @@ def test_many_columns_hide_no_weak_direction(rng, kind, intercept):
     assert_close(fit.r2, expected.r2, 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_many_columns_do_not_fit_a_copys_rounding(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(8000, 260)).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    X[:, 1] = 1.8 * X[:, 0].astype(float) + 3
+    y = X[:, 2:].astype(float).sum(1) + X[:, 0] + rng.normal(size=8000)
+    fit = xpreg.fit(X, y, solver=GradientDescent())
+    assert fit.rank == 259
+    assert_close(fit.coef[:2], np.array([1, 1.8]) / (1 + 1.8**2), 0.05)
+
+
 def test_well_conditioned_columns_need_no_factor(rng):
     X, y = noisy_plane(rng, 4000, 260)
     fit = xpreg.fit(X, y, solver=GradientDescent())

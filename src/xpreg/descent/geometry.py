@@ -14,7 +14,7 @@ from typing import NamedTuple
 from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import Summary, System, pilot, summarise
 from xpreg.closed_form.moments import Origin, design
-from xpreg.closed_form.rounding import is_flat
+from xpreg.closed_form.rounding import is_flat, rounding_bound
 from xpreg.data import EPSILON, Block, Rows, Source, Tally
 from xpreg.descent.conditioning import least_eigenvalue
 from xpreg.descent.objective import weighted
@@ -114,8 +114,11 @@ class Geometry:
             return False
         xp, survey, width = self.backend.xp, self.survey, self.source.schema.n_features
         spread, level = survey.spread[:width], xp.abs(survey.shift[:width])
-        roundoff = self.backend.from_host(HOST.xp.asarray(survey.tally.schema.roundoff))
-        return bool(xp.any(is_flat(roundoff, spread, level) | (spread == 0)))
+        return bool(xp.any(is_flat(self._roundoff, spread, level) | (spread == 0)))
+
+    @property
+    def _roundoff(self) -> Array:
+        return self.backend.from_host(HOST.xp.asarray(self.survey.tally.schema.roundoff))
 
     def use_own_constant(self) -> None:
         """Treat the user's constant column as an intercept, so that offsets can be shifted out."""
@@ -162,9 +165,18 @@ class Geometry:
 
         most = self.patience if whitens else _MOST_PASSES
         bound = least_eigenvalue(backend, multiply, backend.cast(scaling > 0), most)
-        if not bound and whitens:
+        # Only the factor can tell whether a direction as weak as this is the values' rounding.
+        if whitens and bound <= self._storage_noise(scaling) ** 2:
             self.whiten()
         return max(bound, float(backend.xp.min(penalty)))
+
+    def _storage_noise(self, scaling: Array) -> float:
+        """The most rounding in a scaled column. Ridge takes the stored values as exact."""
+        if self.problem.alpha:
+            return 0.0
+        xp, survey, width = self.backend.xp, self.survey, scaling.shape[0]
+        sizes = xp.hypot(survey.spread, survey.shift + survey.offset)[:width]
+        return float(xp.max(scaling * rounding_bound(xp, self._roundoff, sizes)))
 
     @property
     def can_whiten(self) -> bool:
