@@ -54,6 +54,7 @@ TARGETS = [
     Target("beyond the fit", "classical errors", "fit alone", 1.05),
     Target("beyond the fit", "HC1", "statsmodels HC1", 1 / 15),
     Target("beyond the fit", "100 penalties, 5 folds", "fit alone", 2),
+    Target("folds", "300 folds", "30 folds", 11),
     *(
         Target("stack", x, "loop of numpy.linalg.lstsq", 1)
         for x in ("NumPy", "JAX", "JAX under jit")

@@ -32,6 +32,12 @@ def test_beyond_the_fit(measure, shrink, name):
     )
 
 
+@pytest.mark.parametrize("folds", [30, 300])
+def test_folds(measure, folds):
+    data, search = problem(3_000, 10), xpreg.CrossValidation(folds)
+    measure("folds", f"{folds} folds", lambda: xpreg.fit(data.X, data.y, alpha=search))
+
+
 @pytest.mark.parametrize("name", ["loop of numpy.linalg.lstsq", "NumPy", "JAX", "JAX under jit"])
 def test_stack(measure, shrink, name):
     rng, (count, _) = np.random.default_rng(0), shrink(10_000, 5)
