@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xpreg import backends
 from xpreg.backends import HOST, Array
 from xpreg.closed_form.rank import RowSpaces, has_clear_rank, row_spaces
-from xpreg.closed_form.rounding import rounding_bound, storage_noise
+from xpreg.closed_form.rounding import StorageNoise, rounding_bound, storage_noise
 from xpreg.closed_form.summary import Summary
 from xpreg.data import EPSILON
 from xpreg.errors import InputError
@@ -32,9 +32,12 @@ class Plane(NamedTuple):
 
 
 class System:
-    """min ‖A w − c‖² + alpha ‖w‖² over w = basis · u, reduced to `triangle` · u = `projected`."""
+    """min ‖A w − c‖² + alpha ‖w‖² over w = basis · u, reduced to `triangle` · u = `projected`.
 
-    def __init__(self, summary: Summary, problem: Problem) -> None:
+    With `as_stored`, no direction counts as the rounding of the stored values.
+    """
+
+    def __init__(self, summary: Summary, problem: Problem, *, as_stored: bool = False) -> None:
         summary.tally.require_observations()
         self.summary, self.problem = summary, problem
         self.backend = backend = summary.factor.backend
@@ -42,6 +45,7 @@ class System:
         self.A, self.c = summary.factor.compressed(problem.fit_intercept)
         self.norms = column_norms(backend, self.A)
         self.exact, resolved = self._row_spaces()
+        resolved = self.exact if as_stored else resolved
         self.rank = width if resolved is None else resolved.rank
         self.dependent = () if resolved is None else resolved.dependent
         # A penalty gives the stored values one solution, so none of them counts as rounding.
@@ -59,22 +63,32 @@ class System:
 
     def _row_spaces(self) -> RowSpaces:
         """Each column is judged against its rounding in the factorisation, and as it was stored."""
-        tally, factor, backend = self.summary.tally, self.summary.factor, self.backend
-        xp, width, spread = backend.xp, factor.n_features, self.norms
-        n_free = tally.n_obs - self.problem.fit_intercept
-        roundoff = backend.from_host(HOST.xp.asarray(tally.schema.roundoff))
+        factor, backend = self.summary.factor, self.backend
+        xp, width = backend.xp, factor.n_features
         factorised = xp.hypot(self.norms, factor.R[0, 1 : width + 1])
         arithmetic = _ARITHMETIC_NOISE * math.sqrt(1 + width / 16) * EPSILON * factorised
         stored = xp.hypot(self.norms, factor.root_weight * self.centre[:width])
-        if has_clear_rank(
-            backend, self.A, arithmetic + rounding_bound(xp, roundoff, stored), n_free
-        ):
+        noise = arithmetic + rounding_bound(xp, self._roundoff, stored)
+        if has_clear_rank(backend, self.A, noise, self.n_free):
             return RowSpaces(None, None)
+        return row_spaces(backend, self.A, self.c, arithmetic, self.storage_noise(), self.n_free)
+
+    @property
+    def n_free(self) -> int:
+        """The observations, less one for the intercept."""
+        return self.summary.tally.n_obs - self.problem.fit_intercept
+
+    @property
+    def _roundoff(self) -> Array:
+        return self.backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
+
+    def storage_noise(self) -> StorageNoise:
+        factor, backend, spread = self.summary.factor, self.backend, self.norms
         if not self.problem.fit_intercept:
             spread = column_norms(backend, factor.compressed(True)[0])
-        mean, spare = factor.means[:width], backend.zeros() + (n_free - width)
-        storage = storage_noise(xp, roundoff, spread, mean, factor.root_weight, spare)
-        return row_spaces(backend, self.A, self.c, arithmetic, storage, n_free)
+        width = factor.n_features
+        mean, spare = factor.means[:width], backend.zeros() + (self.n_free - width)
+        return storage_noise(backend.xp, self._roundoff, spread, mean, factor.root_weight, spare)
 
     @functools.cached_property
     def centred(self) -> System | None:

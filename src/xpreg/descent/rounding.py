@@ -1,0 +1,33 @@
+"""Whether another loss needs a direction that least squares dropped as rounding.
+
+Outliers can hide a signal from least squares. The loss's derivatives at its optimum take the
+place of the residuals here, which makes the closed form's rule a score test.
+"""
+
+from __future__ import annotations
+
+import math
+
+from xpreg.closed_form import System
+from xpreg.closed_form.rounding import Candidate, costs_signal
+from xpreg.descent.landscape import Findings, Landscape
+from xpreg.linalg import norm
+
+
+def needs_stored_values(landscape: Landscape, optimum: Findings, stored: System) -> bool:
+    """`stored` keeps every direction, and `optimum` lies within those of the geometry."""
+    backend, geometry, system = landscape.backend, landscape.geometry, landscape.geometry.system
+    if system is None or optimum.slope == 0 or landscape.fits_exactly(optimum):
+        return False
+    root_weight = math.sqrt(geometry.survey.weight)
+    coordinates = landscape.coordinates._replace(matrix=stored.whitener * root_weight)
+    # Its squared norm is the share of the derivatives that the columns explain.
+    score = coordinates.contract(backend, optimum.raw_gradient) / optimum.slope
+    scale = landscape.scale(optimum.model, optimum.residual, 0.1)
+    left = math.sqrt(max(0.0, 1 - norm(backend, score) ** 2))
+    coef, step = optimum.model.point[1:, None], coordinates.expand(backend, score)[1:, None]
+    zero = backend.zeros()
+    without = Candidate(coef, zero + scale * root_weight, zero + system.rank)
+    within = Candidate(coef - scale * step, left * without.residual_norm, zero + stored.rank)
+    storage = system.storage_noise().map(lambda part: part[:, None])
+    return bool(backend.xp.any(costs_signal(backend.xp, without, within, storage, system.n_free)))
