@@ -76,6 +76,29 @@ def test_a_rounded_copy_is_dependent(slopes, rng, dtype, target):
     assert_close(slopes(X, y, alpha=1e-3), exact(X, y, alpha=1e-3).coef, 1e-7)
 
 
+@pytest.mark.parametrize("dtype", [bfloat16, "f2"])
+def test_a_skewed_copy_does_not_fit_the_noise_of_its_largest_rows(slopes, rng, dtype):
+    for _ in range(20):
+        miles = np.exp(1.5 * rng.normal(size=500))
+        X, y = np.c_[miles, 1.6 * miles].astype(dtype), miles * np.exp(0.3 * rng.normal(size=500))
+        assert_close(slopes(X, y), exact(miles, y).coef * [1, 1.6] / (1 + 1.6**2), 0.02)
+
+
+def test_a_rounded_copy_among_many_columns(slopes, rng):
+    X = rng.normal(size=(900, 270)).astype(bfloat16)
+    y = X[:, 0].astype(float) + rng.normal(size=900)
+    X[:, -1] = 1.8 * X[:, 0].astype(float) + 32
+    expected = by_svd(X[:, :-1], y)[0] * np.array([1, 1.8]) / (1 + 1.8**2)
+    assert_close(slopes(X, y)[[0, -1]], expected, 0.03)
+
+
+def test_each_column_of_a_frame_has_its_own_rounding(slopes, pd, rng):
+    celsius, k = (15 + 8 * rng.normal(size=500)).astype("f4"), rng.integers(9, size=500)
+    X, y = pd.DataFrame({"c": celsius, "f": 1.8 * celsius + 32, "k": k}), celsius + rng.random(500)
+    slope, other = exact(np.c_[celsius, k], y).coef
+    assert_close(slopes(X, y), [slope / (1 + 1.8**2), 1.8 * slope / (1 + 1.8**2), other], 1e-4)
+
+
 def test_a_weak_signal_in_a_direction_larger_than_rounding(slopes, rng):
     start, duration = 1000 + rng.integers(20, size=20_000), rng.integers(3, size=20_000)
     X, y = np.c_[start, start + duration / 2].astype("f2"), duration + 4 * rng.normal(size=20_000)

@@ -108,3 +108,11 @@ def test_wide_with_mixed_units(xp, rng, alpha):
 def test_very_wide(rng):
     X, y = rng.normal(size=(10, 100_000)), rng.normal(size=10)
     assert_close(xpreg.lstsq(X, y)[0], np.linalg.pinv(X - X.mean(0), 1e-10) @ y, 0, 1e-15)
+
+
+def test_a_frame_goes_by_position_and_holds_only_numbers(pd, rng):
+    X, y = noisy_plane(rng)
+    assert_close(xpreg.lstsq(pd.DataFrame(X, columns=list("aab")), y)[0], exact(X, y).coef)
+    coded = pd.DataFrame({"x": X[:, 0], "site": pd.Categorical(np.arange(len(y)) % 3)})
+    with pytest.raises(xpreg.errors.InputTypeError, match="'site' is categorical"):
+        xpreg.lstsq(coded, y)

@@ -22,7 +22,7 @@ _TALL_GAP, _WIDE_GAP = 4.0, 100.0
 _SURPRISE = 10.0
 #: A copy's rounding is a function of its original, so on few distinct values it explains some of
 #: any curvature in y. A direction of that size must explain this share of the residual, and
-#: nearly all of it if its slopes would cancel to `_DEEP` of their size.
+#: nearly all of it if its slopes would cancel to `_DEEP` of their size, or its columns are uneven.
 _LEAST_SHARE, _NEARLY_ALL, _DEEP = 0.1, 0.9, 1e-5
 
 
@@ -35,6 +35,8 @@ class StorageNoise(NamedTuple):
     #: Of the most rounding that is likely, and of the part of it that may count as such.
     bound: Array
     noise: Array
+    #: The spread, where it passes the mean. Then a few large rows may hold most of the rounding.
+    uneven: Array
 
     def map(self, function: Callable[[Array], Array]) -> StorageNoise:
         return StorageNoise(*(function(part) for part in self))
@@ -66,7 +68,7 @@ def storage_noise(
     share = _WIDE_SHARE + _MOST_SHARE * (spare / (spare + 10)) ** 2
     flat = (spare > 0) & is_flat(roundoff, spread, level)
     noise = xp.where(flat & (spread > 0), bound, xp.minimum(bound, share * spread))
-    return StorageNoise(spread, half_unit, bound, noise)
+    return StorageNoise(spread, half_unit, bound, noise, xp.where(spread > level, spread, 0.0))
 
 
 def has_gap(margin: Array, tall: Any) -> Any:
@@ -104,6 +106,8 @@ def costs_signal(
 
     cancellation = moved(storage.spread)
     no_copy = (moved(storage.half_unit) < 1) | (cancellation < 2)
-    enough = (share > _NEARLY_ALL) | ((share > _LEAST_SHARE) & (cancellation < 1 / _DEEP))
+    # Large rows often hold most of the residual too, and then chance explains much of it.
+    even = moved(storage.uneven) < cancellation / 2
+    enough = (share > _NEARLY_ALL) | ((share > _LEAST_SHARE) & even & (cancellation < 1 / _DEEP))
     blur = xp.sum(storage.bound * xp.abs(coarse.coef), axis=-2, keepdims=True)
     return significant & (no_copy | enough) & (coarse.residual_norm * xp.sqrt(share) > blur)

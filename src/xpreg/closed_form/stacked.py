@@ -27,7 +27,7 @@ def lstsq(
     given = dask.in_memory({"X": X, "y": y, "sample_weight": sample_weight})
     Mismatches.of(given).require_one_order()
     X, y, sample_weight = given.values()
-    backend = backends.common(X, y, sample_weight, alpha)
+    backend, own_roundoff = backends.common(X, y, sample_weight, alpha), _frame_roundoff(X)
     ridge = backends.of(alpha) is not None or require_number("alpha", alpha) > 0
     with backend.scope():
         xp = backend.xp
@@ -48,7 +48,7 @@ def lstsq(
         )
         roundoff = ROUNDOFF.get(backend.dtype_name(X), EPSILON)
         roundoff = roundoff if X_low is None else integers.ROUNDOFF
-        settings = {"fit_intercept": bool(fit_intercept), "roundoff": roundoff}
+        settings = {"fit_intercept": bool(fit_intercept), "roundoff": own_roundoff or (roundoff,)}
         size, alpha = 16 * n_rows * width, alpha if ridge else None
         coef, intercept = backend.map_stack(_solve_kernel, arrays, size, alpha, **settings)
         dtype = backend.dtype(wider(*names))
@@ -56,6 +56,22 @@ def lstsq(
             backend.cast(xp.reshape(coef, (*stack, *targets, width)), dtype),
             backend.cast(xp.reshape(intercept, (*stack, *targets)), dtype),
         )
+
+
+def _frame_roundoff(X: Any) -> tuple[float, ...] | None:
+    """Of each column of a frame, whose dtypes an array would lose."""
+    if not frames.is_frame(X):
+        return None
+    if not getattr(getattr(X, "columns", None), "is_unique", True):  # Here they go by position.
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    frame = frames.Frame("X", X)
+    for column in frame.columns or ():
+        if column.levels is not None:
+            raise InputTypeError(
+                f"lstsq takes numbers, and X's column {column.name!r} is categorical. "
+                "Use xpreg.fit, which codes its levels."
+            )
+    return frame.roundoff
 
 
 def _with_remainder(backend: Backend, value: Any) -> tuple[Array, Array | None]:
@@ -110,7 +126,7 @@ def _solve_kernel(
     alpha: Array,
     *,
     fit_intercept: bool,
-    roundoff: float,
+    roundoff: tuple[float, ...],
 ) -> tuple[Array, Array]:
     """Factor constants, then take Newton steps on the real inputs.
 

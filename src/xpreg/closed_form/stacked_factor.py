@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import HOST, Array, Backend
 from xpreg.closed_form import rounding
 from xpreg.linalg import nonzero
 
@@ -39,9 +39,13 @@ class _Solve(NamedTuple):
 
 
 def factor(
-    backend: Backend, data: Constants, alpha: Array | None, fit_intercept: bool, roundoff: float
+    backend: Backend,
+    data: Constants,
+    alpha: Array | None,
+    fit_intercept: bool,
+    roundoff: tuple[float, ...],
 ) -> Inverse:
-    """The rank is decided as in `rank.row_spaces`."""
+    """The rank is decided as in `rank.row_spaces`. `roundoff` is for all columns, or for each."""
     xp, width = backend.xp, data.centre.shape[1]
     epsilon = float(xp.finfo(data.columns.dtype).eps)
     n_free = xp.sum(backend.cast(data.weights > 0), axis=2, keepdims=True) - int(fit_intercept)
@@ -57,9 +61,8 @@ def factor(
     A, c = R[:, :, :count], R[:, :, count:]
     root_weight = xp.sqrt(xp.sum(data.weights, axis=2, keepdims=True))
     spread, mean = _spread_and_mean(backend, data, A if fit_intercept and basis is None else None)
-    storage = rounding.storage_noise(
-        xp, xp.full_like(spread, roundoff), spread, mean, root_weight, n_free - width
-    )
+    units = xp.zeros_like(spread) + backend.from_host(HOST.xp.asarray(roundoff))[:, None]
+    storage = rounding.storage_noise(xp, units, spread, mean, root_weight, n_free - width)
     storage = storage.map(lambda part: xp.where(finite, part, 0.0))
     arithmetic = 10 * epsilon * xp.sum(xp.abs(A), axis=1, keepdims=True).mT
     if basis is None:  # Centring twice leaves this much of a constant.
@@ -137,7 +140,7 @@ def _solve(backend: Backend, A: Array, c: Array, noise: Array) -> _Solve:
     kept = values > 1
     inverse = xp.where(kept, 1 / nonzero(backend, values), 0.0)
     # Entries that rounding explains must go: in the user's units they could be huge.
-    blur = xp.sum(xp.abs(V) * inverse, axis=2, keepdims=True)
+    blur = xp.sqrt(xp.sum((V * inverse) ** 2, axis=2, keepdims=True))
     null = xp.where(kept, 0.0, V)
     null = xp.where(xp.max(xp.abs(null), axis=2, keepdims=True) > blur, null, 0.0) / noise
     null = null / nonzero(backend, xp.max(xp.abs(null), axis=1, keepdims=True))
