@@ -180,3 +180,11 @@ def test_a_frame_in_memory_keeps_its_names_beside_a_lazy_target(pd, rng):
     X, y = noisy_plane(rng, d=2)
     fit = xpreg.fit(pd.DataFrame(X, columns=["a", "b"]), da.from_array(y, 50))
     assert fit.feature_names == ("a", "b")
+
+
+def test_a_categorised_frame_with_an_unused_column(pd, rng):
+    dd = pytest.importorskip("dask.dataframe")
+    x, site, y = rng.normal(size=60), np.tile(["a", "b"], 30), rng.normal(size=60)
+    frame = pd.DataFrame({"x": x, "site": site, "y": y, "unused": 1})
+    frame = dd.from_pandas(frame, 3).categorize("site")
+    assert_same_plane(xpreg.fit(frame[["x", "site"]], frame.y), exact(np.c_[x, site == "b"], y))

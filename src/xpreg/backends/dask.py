@@ -9,6 +9,7 @@ import math
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from xpreg.backends import host, threads
@@ -178,13 +179,15 @@ def _in_index_order(refusal: str, part: Any) -> Any:
 
 def _optimised(frames: dict[str, Any]) -> dict[str, Any]:
     """Optimised together, as `dask.compute` would."""
-    if len(frames) < 2:
-        return {name: frame.optimize() for name, frame in frames.items()}
-    from dask.base import collections_to_expr
-    from dask.dataframe.dask_expr import new_collection
+    if len(frames) > 1:
+        from dask.base import collections_to_expr
+        from dask.dataframe.dask_expr import new_collection
 
-    expressions = collections_to_expr(list(frames.values())).optimize()
-    return dict(zip(frames, map(new_collection, expressions), strict=True))
+        # Dask fails to prune two selections from a frame that was categorised.
+        with suppress(ValueError):
+            expressions = collections_to_expr(list(frames.values())).optimize()
+            return dict(zip(frames, map(new_collection, expressions), strict=True))
+    return {name: frame.optimize() for name, frame in frames.items()}
 
 
 def _shuffles(tasks: Mapping[str, Sequence[Any]]) -> dict[str, frozenset[str]]:
