@@ -75,6 +75,7 @@ FILES = {
     "NA among numbers": ("0 1 2 3 4 NA", "0.0 1.0 2.0 3.0 4.0 nan", 5),
     "NA among text": ("DE FR NA 007 7 1.10", "DE FR NA 007 7.0 1.10", 6),
     "codes": ("1.1 1.10 01 1 2 NA", "1.1 1.10 01 1.0 2 <NA>", 5),
+    "codes like exponents": ("1E2 10E1 2E2 20E1 3E1 4", "1E2 10E1 2E2 20E1 3E1 4.0", 6),
     "dates": (" ".join([*DAYS, "NA"]), [*np.array([*DAYS, "NaT"], "M8[ns]")], 5),
     "long": (" ".join(BIG), " ".join(f"{label}.0" for label in BIG), 6),
     "Parquet floats": ("0 1 2 3 4 NA", [0.0, 1.0, 2.0, 3.0, 4.0, np.nan], 5),

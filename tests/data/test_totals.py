@@ -24,6 +24,8 @@ CLOSINGS = {
     "a blank among them": lambda rows: [("Grand Total", [np.nan, np.nan, rows[:, 2].sum()])],
     "means and a sum": lambda rows: [("", [*rows.mean(0)[:2], rows[:, 2].sum()])],
     "means": lambda rows: [("Average", rows.mean(0))],
+    "overall": lambda rows: [("Overall", rows.mean(0))],
+    "weighted means": lambda rows: [("Total", np.average(rows, 0, rows[:, 0] ** 4))],
     "then more": lambda rows: [("", rows.sum(0)), ("Max", rows.max(0)), ("Note", [np.nan] * 3)],
 }
 
@@ -41,6 +43,18 @@ def test_totals_of_both_signs(tmp_path, rng):
     rows = np.round(rng.normal(size=(60, 3)), 2)
     with pytest.raises(FileError, match="totals"):
         count_rows(tmp_path, rows, [("", rows.sum(0))])
+
+
+def test_one_exact_sum_beside_rates(tmp_path, rng):
+    rows = np.c_[1000 * rng.integers(10, 100, 12), rng.uniform(5, 20, (12, 2))]
+    world = [rows[:, 0].sum(), *np.average(rows[:, 1:], 0, rows[:, 0])]
+    with pytest.raises(FileError, match="row 13 holds the totals"):
+        count_rows(tmp_path, rows, [("World", world)])
+
+
+def test_total_as_a_level_of_many_rows(tmp_path, rng):
+    rows = rng.uniform(5, 20, (30, 3))
+    assert count_rows(tmp_path, rows[:0], [("Total", row) for row in rows]) == 30
 
 
 def test_observations_are_not_taken_for_totals(tmp_path, rng):

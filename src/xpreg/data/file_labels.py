@@ -27,7 +27,7 @@ class Kind(enum.IntEnum):
 
     #: Numbers or dates.
     VALUES = 0
-    #: Digits in which zeros tell labels apart, as 1.1 and 1.10 or 01 and 1 in one file.
+    #: Digits in which zeros tell one file's labels apart: 1.1 and 1.10, 01 and 1, 1E2 and 10E1.
     CODES = 1
     #: Here NA is a label like any other.
     TEXT = 2
@@ -35,13 +35,16 @@ class Kind(enum.IntEnum):
 
 def kind_of(pieces: Iterable[Iterable[str | None]]) -> Kind:
     """Of one file's labels. It reads no further than the first word."""
-    spellings: dict[str, str] = {}
+    spellings: dict[tuple[str, str], str] = {}
     kind = Kind.VALUES
     for text in (text for piece in pieces for text in piece if text and text not in _MISSING):
         if (value := _value(text)) is None:
             return Kind.TEXT
-        plain = not text.strip("0123456789.")
-        if plain and spellings.setdefault(value, _spelling(text)) != _spelling(text):
+        notation, spelling = text.strip("0123456789."), _spelling(text)
+        if (
+            notation in ("", "e", "E")
+            and spellings.setdefault((value, notation), spelling) != spelling
+        ):
             kind = Kind.CODES
     return kind
 

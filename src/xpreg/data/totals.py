@@ -13,10 +13,11 @@ from xpreg.backends.host import xp
 #: Totals may stand among other closing rows, such as means and extremes.
 LAST_ROWS = 8
 _CAPTION = re.compile(
-    r"\b((sub)?totaa?l[es]?|sum|summe|somme|suma|\w*gesamt\w*|ergebnis|all|average|avg|mean|σ|итого)\b"
+    r"\b((sub)?totaa?l[es]?|sum|summe|somme|suma|\w*gesamt\w*|ergebnis|all|overall|average|avg|mean|σ|итого)\b"
     r"|合计|总计|合計",
     re.IGNORECASE,
 )
+_BARE_CAPTION = re.compile(r"\W*(grand )?totals?\W*", re.IGNORECASE)
 #: A sheet sums its unrounded values, so a sum that stands out need only be near.
 _NEAR, _SAME = 0.01, 1e-5
 #: In units of the largest value above: past what a doubling series reaches, and far past.
@@ -26,6 +27,10 @@ _HIGH, _FAR = 2.1, 10.0
 def is_caption(text: object) -> bool:
     """Whether it may say that its row sums up the others. Only the numbers can confirm that."""
     return isinstance(text, str) and _CAPTION.search(text) is not None
+
+
+def _is_bare_caption(text: str) -> bool:
+    return _BARE_CAPTION.fullmatch(text) is not None
 
 
 class Totals:
@@ -41,8 +46,9 @@ class Totals:
         if len(filled):
             self._above = self._above.plus(values[: filled[0]])
         for row in filled.tolist():
-            captioned = any(is_caption(str(column[row])) for column in captions)
-            self._last.append(_Row(int(numbering[row]), values[row].copy(), captioned))
+            texts = [str(column[row]) for column in captions]
+            captioned, bare = any(map(is_caption, texts)), sum(map(_is_bare_caption, texts))
+            self._last.append(_Row(int(numbering[row]), values[row].copy(), captioned, bare))
         while len(self._last) > LAST_ROWS:
             self._above = self._above.plus(self._last.pop(0).values[None, :])
 
@@ -57,6 +63,12 @@ class Totals:
                     return row.number
                 if above[j].match_alone(row.values, last=row is self._last[-1]):
                     return row.number
+        if len(self._last) > 1:
+            *others, last = self._last
+            # The total of a rate is a weighted mean, which the fit's own columns cannot confirm.
+            alone = last.bare > max(row.bare for row in others)
+            if alone and not (abs(last.values) > above[-2].peak).any():
+                return last.number
         return None
 
 
@@ -64,6 +76,8 @@ class _Row(NamedTuple):
     number: int
     values: Array
     captioned: bool
+    #: How many of its cells say "Total" and nothing else.
+    bare: int
 
 
 class _Columns(NamedTuple):
@@ -104,14 +118,15 @@ class _Columns(NamedTuple):
         usable, height = self._usable(row, 3), abs(row) / self.peak
         high = usable & _near(row, self.total) & (height > _HIGH)
         same = usable & _near(row, self.total, _SAME)
-        if (high & (height > _FAR)).any():
+        long = (row != xp.round(row)) | (self.peak >= 100)
+        exact = same & long & (self.size >= 5)
+        if (high & ((height > _FAR) | (exact & last))).any():
             return True
         if usable.sum() < 2:
             return False
         if high.any() and (high | same | _near(row, self.total / self.size))[usable].all():
             return True
-        digits = (row != xp.round(row)) | (self.peak >= 100)
-        unlikely = (same & digits & (self.size >= 5) & ~_near(height, 2.0, 0.1)).sum() >= 2
+        unlikely = (exact & ~_near(height, 2.0, 0.1)).sum() >= 2
         return bool(
             high.sum() >= max(2, usable.sum() / 2) or (last and unlikely and same[usable].all())
         )
