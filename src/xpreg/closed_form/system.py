@@ -68,7 +68,8 @@ class System:
         factorised = xp.hypot(self.norms, factor.R[0, 1 : width + 1])
         arithmetic = _ARITHMETIC_NOISE * math.sqrt(1 + width / 16) * EPSILON * factorised
         stored = xp.hypot(self.norms, factor.root_weight * self.centre[:width])
-        noise = arithmetic + rounding_bound(xp, self._roundoff, stored)
+        roundoff = self.summary.tally.schema.roundoff_on(backend)
+        noise = arithmetic + rounding_bound(xp, roundoff, stored)
         if has_clear_rank(backend, self.A, noise, self.n_free):
             return RowSpaces(None, None)
         return row_spaces(backend, self.A, self.c, arithmetic, self.storage_noise(), self.n_free)
@@ -78,17 +79,13 @@ class System:
         """The observations, less one for the intercept."""
         return self.summary.tally.n_obs - self.problem.fit_intercept
 
-    @property
-    def _roundoff(self) -> Array:
-        return self.backend.from_host(HOST.xp.asarray(self.summary.tally.schema.roundoff))
-
     def storage_noise(self) -> StorageNoise:
         factor, backend, spread = self.summary.factor, self.backend, self.norms
         if not self.problem.fit_intercept:
             spread = column_norms(backend, factor.compressed(True)[0])
-        width = factor.n_features
+        width, roundoff = factor.n_features, self.summary.tally.schema.roundoff_on(backend)
         mean, spare = factor.means[:width], backend.zeros() + (self.n_free - width)
-        return storage_noise(backend.xp, self._roundoff, spread, mean, factor.root_weight, spare)
+        return storage_noise(backend.xp, roundoff, spread, mean, factor.root_weight, spare)
 
     @functools.cached_property
     def centred(self) -> System | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from xpreg.backends import HOST, Array, Backend
 from xpreg.data import levels
 from xpreg.data.levels import Column, LevelSet
 from xpreg.errors import InputError
@@ -43,6 +44,9 @@ class Schema:
     @property
     def n_features(self) -> int:
         return len(self.roundoff)
+
+    def roundoff_on(self, backend: Backend) -> Array:
+        return backend.from_host(HOST.xp.asarray(self.roundoff))
 
     @property
     def width(self) -> int:

@@ -9,13 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, blas
-from xpreg.closed_form import System
 from xpreg.data import Source
 from xpreg.descent.geometry import Geometry
 from xpreg.descent.landscape import Landscape
 from xpreg.descent.objective import Model
 from xpreg.descent.outcome import Iterate, explain_failure, parameters, solution_at
-from xpreg.descent.rounding import needs_stored_values
+from xpreg.descent.rounding import restore_needed_directions
 from xpreg.descent.warm_start import starting_points
 from xpreg.errors import InputTypeError
 from xpreg.problem import Problem, Solution, Solver, require_count, require_number
@@ -84,7 +83,7 @@ class Descent(Solver):
                 ]
                 history.append(sum(iterate.findings.cost for iterate in iterates))
                 bar.advance(1, f"cost {history[-1]:.6g}")
-                if self.shifts_data and _restore_rounding(geometry, landscapes, iterates):
+                if self.shifts_data and restore_needed_directions(geometry, landscapes, iterates):
                     landscapes = [Landscape(geometry, j, shifted=True) for j in range(len(starts))]
                     models = [at.findings.model._replace(width=None) for at in iterates]
                     runs = list(map(self.epochs, landscapes, models))
@@ -116,22 +115,6 @@ class Descent(Solver):
 
 def _is_over(iterate: Iterate) -> bool:
     return iterate.converged or iterate.stuck
-
-
-def _restore_rounding(
-    geometry: Geometry, landscapes: list[Landscape], iterates: list[Iterate]
-) -> bool:
-    """At the optimum, give the geometry back any dropped direction that a target's loss needs."""
-    system = geometry.system
-    if system is None or system.subspace is system.exact or geometry.problem.is_squared:
-        return False
-    if not all(iterate.converged for iterate in iterates):
-        return False
-    stored = System(system.summary, system.problem, as_stored=True)
-    pairs = zip(landscapes, iterates, strict=True)
-    if needed := any(needs_stored_values(land, at.findings, stored) for land, at in pairs):
-        geometry.system = stored
-    return needed
 
 
 def _model(landscape: Landscape, start: tuple[Array, Array] | None) -> Model:

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xpreg.backends import HOST, Array, Backend
+from xpreg.backends import Array, Backend
 from xpreg.closed_form import Summary, System, pilot, summarise
 from xpreg.closed_form.moments import Origin, design
 from xpreg.closed_form.rounding import is_flat, rounding_bound
@@ -114,11 +114,8 @@ class Geometry:
             return False
         xp, survey, width = self.backend.xp, self.survey, self.source.schema.n_features
         spread, level = survey.spread[:width], xp.abs(survey.shift[:width])
-        return bool(xp.any(is_flat(self._roundoff, spread, level) | (spread == 0)))
-
-    @property
-    def _roundoff(self) -> Array:
-        return self.backend.from_host(HOST.xp.asarray(self.survey.tally.schema.roundoff))
+        roundoff = survey.tally.schema.roundoff_on(self.backend)
+        return bool(xp.any(is_flat(roundoff, spread, level) | (spread == 0)))
 
     def use_own_constant(self) -> None:
         """Treat the user's constant column as an intercept, so that offsets can be shifted out."""
@@ -176,7 +173,8 @@ class Geometry:
             return 0.0
         xp, survey, width = self.backend.xp, self.survey, scaling.shape[0]
         sizes = xp.hypot(survey.spread, survey.shift + survey.offset)[:width]
-        return float(xp.max(scaling * rounding_bound(xp, self._roundoff, sizes)))
+        roundoff = survey.tally.schema.roundoff_on(self.backend)
+        return float(xp.max(scaling * rounding_bound(xp, roundoff, sizes)))
 
     @property
     def can_whiten(self) -> bool:

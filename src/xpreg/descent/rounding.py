@@ -10,14 +10,32 @@ import math
 
 from xpreg.closed_form import System
 from xpreg.closed_form.rounding import Candidate, costs_signal
+from xpreg.descent.geometry import Geometry
 from xpreg.descent.landscape import Findings, Landscape
+from xpreg.descent.outcome import Iterate
 from xpreg.linalg import norm
 
 
-def needs_stored_values(landscape: Landscape, optimum: Findings, stored: System) -> bool:
-    """`stored` keeps every direction, and `optimum` lies within those of the geometry."""
-    backend, geometry, system = landscape.backend, landscape.geometry, landscape.geometry.system
-    if system is None or optimum.slope == 0 or landscape.fits_exactly(optimum):
+def restore_needed_directions(
+    geometry: Geometry, landscapes: list[Landscape], iterates: list[Iterate]
+) -> bool:
+    """At the optimum, give the geometry back any dropped direction that a target's loss needs."""
+    system = geometry.system
+    if system is None or system.subspace is system.exact or geometry.problem.is_squared:
+        return False
+    if not all(iterate.converged for iterate in iterates):
+        return False
+    stored = System(system.summary, system.problem, as_stored=True)
+    pairs = zip(landscapes, iterates, strict=True)
+    if needed := any(_needs_more(land, at.findings, system, stored) for land, at in pairs):
+        geometry.system = stored
+    return needed
+
+
+def _needs_more(landscape: Landscape, optimum: Findings, system: System, stored: System) -> bool:
+    """`optimum` lies within the directions of `system`, and `stored` keeps them all."""
+    backend, geometry = landscape.backend, landscape.geometry
+    if optimum.slope == 0 or landscape.fits_exactly(optimum):
         return False
     root_weight = math.sqrt(geometry.survey.weight)
     coordinates = landscape.coordinates._replace(matrix=stored.whitener * root_weight)
