@@ -84,6 +84,14 @@ def test_a_skewed_copy_does_not_fit_the_noise_of_its_largest_rows(slopes, rng, d
         assert_close(slopes(X, y), exact(miles, y).coef * [1, 1.6] / (1 + 1.6**2), 0.02)
 
 
+def test_a_signal_in_the_last_bits_of_centred_columns(slopes, rng):
+    x, z, noise = rng.normal(size=(3, 2000))
+    X = np.c_[x, x + 2e-4 * z].astype("f2")
+    gap = X[:, 1].astype(float) - X[:, 0]
+    y = gap / gap.std() + noise
+    assert_close(slopes(X, y), exact(X, y).coef, 1e-7)
+
+
 def test_a_rounded_copy_among_many_columns(slopes, rng):
     X = rng.normal(size=(900, 270)).astype(bfloat16)
     y = X[:, 0].astype(float) + rng.normal(size=900)

@@ -35,7 +35,7 @@ class StorageNoise(NamedTuple):
     #: Of the most rounding that is likely, and of the part of it that may count as such.
     bound: Array
     noise: Array
-    #: The spread, where it passes the mean. Then a few large rows may hold most of the rounding.
+    #: The spread of a column that may be skewed, so that a few large rows hold its rounding.
     uneven: Array
 
     def map(self, function: Callable[[Array], Array]) -> StorageNoise:
@@ -68,7 +68,9 @@ def storage_noise(
     share = _WIDE_SHARE + _MOST_SHARE * (spare / (spare + 10)) ** 2
     flat = (spare > 0) & is_flat(roundoff, spread, level)
     noise = xp.where(flat & (spread > 0), bound, xp.minimum(bound, share * spread))
-    return StorageNoise(spread, half_unit, bound, noise, xp.where(spread > level, spread, 0.0))
+    # Its mean is less than its spread, but three standard errors from that of a centred column.
+    skewed = (level < spread) & (level * xp.sqrt(spare) > 3 * spread)
+    return StorageNoise(spread, half_unit, bound, noise, xp.where(skewed, spread, 0.0))
 
 
 def has_gap(margin: Array, tall: Any) -> Any:
