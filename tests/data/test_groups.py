@@ -96,3 +96,23 @@ def test_files_spell_a_label_differently(sm, pd, data, tmp_path, kind):
     batches = xpreg.read_batches(tmp_path, target="y", groups="g")
     fit = xpreg.fit_batches(batches, cov_type="cluster", missing="drop")
     assert_close(fit.stderr, stderr(sm, X, y, CODES, count > CODES))
+
+
+@pytest.mark.parametrize("kind", ["periods", "durations"])
+def test_counted_labels_must_be_stored_alike(sm, pd, data, tmp_path, kind):
+    pytest.importorskip("duckdb")
+    X, y = data
+    months, days = pd.period_range("2020-01", periods=6, freq="M"), pd.to_timedelta(range(6), "D")
+    rows = pd.DataFrame({"x": X[:, 0], "y": y, "g": (months if kind == "periods" else days)[CODES]})
+    rows[:60].to_parquet(tmp_path / "a.parquet")
+    rows[60:].to_parquet(tmp_path / "b.parquet")
+    rows[60:].to_csv(tmp_path / "b.csv", index=False)
+
+    def fit(second):
+        files = [tmp_path / "a.parquet", tmp_path / second]
+        batches = xpreg.read_batches(files, target="y", groups="g")
+        return xpreg.fit_batches(batches, cov_type="cluster")
+
+    assert_close(fit("b.parquet").stderr, stderr(sm, X, y, CODES, CODES >= 0))
+    with pytest.raises(xpreg.errors.FileError, match="periods or durations"):
+        fit("b.csv")

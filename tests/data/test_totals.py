@@ -26,6 +26,9 @@ CLOSINGS = {
     "means": lambda rows: [("Average", rows.mean(0))],
     "overall": lambda rows: [("Overall", rows.mean(0))],
     "weighted means": lambda rows: [("Total", np.average(rows, 0, rows[:, 0] ** 4))],
+    "medians": lambda rows: [("Median", np.median(rows, 0))],
+    "rounded means": lambda rows: [("Overall", rows.mean(0).round())],
+    "a last subtotal": lambda rows: [("North subtotal", rows[-2:].sum(0))],
     "then more": lambda rows: [("", rows.sum(0)), ("Max", rows.max(0)), ("Note", [np.nan] * 3)],
 }
 
@@ -50,6 +53,17 @@ def test_one_exact_sum_beside_rates(tmp_path, rng):
     world = [rows[:, 0].sum(), *np.average(rows[:, 1:], 0, rows[:, 0])]
     with pytest.raises(FileError, match="row 13 holds the totals"):
         count_rows(tmp_path, rows, [("World", world)])
+
+
+@pytest.mark.parametrize("n", [4, 60])
+def test_totals_in_the_first_row(pd, tmp_path, rng, n):
+    rows = rng.uniform(5, 20, (n, 3))
+    labels, sheet = ["Total", *(f"row {i}" for i in range(n))], np.r_[[rows.sum(0)], rows]
+    with pytest.raises(FileError, match="row 1 holds the totals"):
+        count_rows(tmp_path, rows[:0], zip(labels, sheet, strict=True))
+    with pytest.raises(InputError, match="'Total' holds the totals"):
+        xpreg.fit(pd.DataFrame(sheet[:, :2], labels), sheet[:, 2])
+    assert count_rows(tmp_path, rows[:0], zip(labels[:-1], rows, strict=True)) == n
 
 
 def test_total_as_a_level_of_many_rows(tmp_path, rng):

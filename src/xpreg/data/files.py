@@ -91,12 +91,19 @@ class FileBatches:
     def _kind_of_labels(self) -> file_labels.Kind:
         """A CSV file has no types, so this reads its labels."""
         name, kind = self.groups or "", file_labels.Kind.VALUES
+        units: dict[str | None, Path] = {}
         with connect() as connection:
             for file in self.files:
                 with open_file(connection, file, [name, *self.features]) as opened:
-                    kind = max(kind, _kind_of_labels(opened, name))
-                if kind == file_labels.Kind.TEXT:
-                    break
+                    units.setdefault(opened.counted_unit(name), file)
+                    if kind != file_labels.Kind.TEXT:
+                        kind = max(kind, _kind_of_labels(opened, name))
+        if len(units) > 1:
+            raise FileError(
+                f"The labels in {name!r} are periods or durations, which "
+                f"{listing([str(file) for file in units.values()])} store in different ways. "
+                "Save them as text or dates in every file."
+            )
         return kind
 
 
@@ -120,8 +127,8 @@ def _refusing_totals(pieces: Iterator[Piece], width: int) -> Iterator[Piece]:
             yield piece
         if (row := totals.find()) is not None:
             raise FileError(
-                f"{file}: row {row} holds the totals or means of the rows above it, and would be "
-                "fitted as one of them. Delete it or, if it is an observation, move it to the top."
+                f"{file}: row {row} holds the totals or means of other rows, and would be fitted "
+                "as one of them. Delete it or, if it is an observation, move it to the middle."
             )
 
 

@@ -111,6 +111,10 @@ class File:
         """Whether the column is typed as text, or None where the format has no types."""
         return None
 
+    def counted_unit(self, name: str) -> str | None:
+        """The type of a column of periods or durations, which are stored as counts of a unit."""
+        return None
+
     def pieces(self, relation: Any, expressions: Sequence[str]) -> Iterator[Piece]:
         import pyarrow
 
@@ -131,7 +135,7 @@ class _Parquet(File):
         # DuckDB renames columns that differ only in case.
         metadata = parquet.read_metadata(file)
         schema, self._small = metadata.schema.to_arrow_schema(), metadata.num_rows <= _SHEET_ROWS
-        self.header, self._types = schema.names, self._relation.types
+        self.header, self._types, self._schema = schema.names, self._relation.types, schema
         self.index = (schema.pandas_metadata or {}).get("index_columns", ())
 
     def read(self, numbers: Sequence[str], labels: Sequence[str], blanks: bool) -> Iterator[Piece]:
@@ -142,6 +146,13 @@ class _Parquet(File):
 
     def holds_text(self, name: str) -> bool:
         return not (_is_numeric(kind := self._kind(name)) or kind.startswith(("DATE", "TIMESTAMP")))
+
+    def counted_unit(self, name: str) -> str | None:
+        for column in (self._schema.pandas_metadata or {}).get("columns", ()):
+            if column["name"] == name and column["numpy_type"].startswith("period"):
+                return str(column["numpy_type"])
+        kind = str(self._schema.field(self.header.index(name)).type) if name in self.header else ""
+        return kind if kind.startswith("duration") else None
 
     def _kind(self, name: str) -> str:
         self.position(name)

@@ -180,7 +180,7 @@ def _refuse_totals(rows: Rows, given: dict[str, Any]) -> None:
     if (
         index is None
         or rows.backend.traced
-        or not any(map(totals.is_caption, index[-totals.LAST_ROWS :]))
+        or not any(map(totals.is_caption, [*index[:1], *index[-totals.LAST_ROWS :]]))
     ):
         return
     found, size = totals.Totals(rows.schema.width - 1), rows.block_rows()
@@ -191,7 +191,7 @@ def _refuse_totals(rows: Rows, given: dict[str, Any]) -> None:
         found.add(HOST.xp.hstack([block.X, block.y], dtype=float), span, [index[as_key(span)]])
     if (row := found.find()) is not None:
         raise InputError(
-            f"The row {index[row]!r} holds the totals or means of the rows above it, and would be "
+            f"The row {index[row]!r} holds the totals or means of other rows, and would be "
             "fitted as one of them. Drop it or, if it is an observation, reset the index."
         )
 

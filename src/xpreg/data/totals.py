@@ -1,10 +1,10 @@
-"""Recognise a spreadsheet's closing row of totals, which would pass for an observation."""
+"""Recognise a spreadsheet's row of totals, which would pass for an observation."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xpreg.backends import Array
@@ -13,11 +13,12 @@ from xpreg.backends.host import xp
 #: Totals may stand among other closing rows, such as means and extremes.
 LAST_ROWS = 8
 _CAPTION = re.compile(
-    r"\b((sub)?totaa?l[es]?|sum|summe|somme|suma|\w*gesamt\w*|ergebnis|all|overall|average|avg|mean|σ|итого)\b"
+    r"\b((sub)?totaa?l[es]?|sum|summe|somme|suma|\w*gesamt\w*|ergebnis|all|overall|average|avg|mean|median|σ|итого)\b"
     r"|合计|总计|合計",
     re.IGNORECASE,
 )
-_BARE_CAPTION = re.compile(r"\W*(grand )?totals?\W*", re.IGNORECASE)
+_BARE_CAPTION = re.compile(r"\W*((grand )?totals?|overall|average|mean|median)\W*", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"\bsub-?totals?\b", re.IGNORECASE)
 #: A sheet sums its unrounded values, so a sum that stands out need only be near.
 _NEAR, _SAME = 0.01, 1e-5
 #: In units of the largest value above: past what a doubling series reaches, and far past.
@@ -29,31 +30,31 @@ def is_caption(text: object) -> bool:
     return isinstance(text, str) and _CAPTION.search(text) is not None
 
 
-def _is_bare_caption(text: str) -> bool:
-    return _BARE_CAPTION.fullmatch(text) is not None
-
-
 class Totals:
     """Follows a table's rows, and holds back the last few that have a number."""
 
     def __init__(self, width: int) -> None:
         self._above = _Columns.of(xp.zeros((0, width)))
+        self._first: _Row | None = None
         self._last: list[_Row] = []
 
     def add(self, values: Array, numbering: Array, captions: Sequence[Array]) -> None:
         """`captions` is some columns of text that the fit does not use."""
-        filled = xp.flatnonzero(~xp.isnan(values).all(axis=1))[-LAST_ROWS:]
-        if len(filled):
-            self._above = self._above.plus(values[: filled[0]])
-        for row in filled.tolist():
+
+        def row_at(row: int) -> _Row:
             texts = [str(column[row]) for column in captions]
-            captioned, bare = any(map(is_caption, texts)), sum(map(_is_bare_caption, texts))
-            self._last.append(_Row(int(numbering[row]), values[row].copy(), captioned, bare))
+            return _Row(int(numbering[row]), values[row].copy(), texts)
+
+        filled = xp.flatnonzero(~xp.isnan(values).all(axis=1))
+        if len(filled):
+            self._first = self._first or row_at(int(filled[0]))
+            self._above = self._above.plus(values[: filled[-LAST_ROWS:][0]])
+        self._last += map(row_at, filled[-LAST_ROWS:].tolist())
         while len(self._last) > LAST_ROWS:
             self._above = self._above.plus(self._last.pop(0).values[None, :])
 
     def find(self) -> int | None:
-        """The number of a row that sums up those above it, once all rows have been added."""
+        """The number of a row that sums up the others, once all rows have been added."""
         rows = (row.values[None, :] for row in self._last)
         above = list(itertools.accumulate(rows, _Columns.plus, initial=self._above))
         with xp.errstate(all="ignore"):
@@ -63,21 +64,36 @@ class Totals:
                     return row.number
                 if above[j].match_alone(row.values, last=row is self._last[-1]):
                     return row.number
-        if len(self._last) > 1:
-            *others, last = self._last
-            # The total of a rate is a weighted mean, which the fit's own columns cannot confirm.
-            alone = last.bare > max(row.bare for row in others)
-            if alone and not (abs(last.values) > above[-2].peak).any():
-                return last.number
+            if self._first and self._first.captioned and above[-1].match_first(self._first.values):
+                return self._first.number
+        if len(self._last) > 1 and self._closing_caption_suffices(above[-2].peak):
+            return self._last[-1].number
         return None
+
+    def _closing_caption_suffices(self, peak: Array) -> bool:
+        """Sums cannot confirm a subtotal, a median, or a rate's total, which is a weighted mean.
+
+        A word that the rows above share is a level of some category.
+        """
+        *others, last = self._last
+        if last.cells(_SUBTOTAL.search) > min(row.cells(_SUBTOTAL.search) for row in others):
+            return True
+        bare = _BARE_CAPTION.fullmatch
+        alone = last.cells(bare) > max(row.cells(bare) for row in others)
+        return alone and not (abs(last.values) > peak).any()
 
 
 class _Row(NamedTuple):
     number: int
     values: Array
-    captioned: bool
-    #: How many of its cells say "Total" and nothing else.
-    bare: int
+    texts: list[str]
+
+    @property
+    def captioned(self) -> bool:
+        return any(map(is_caption, self.texts))
+
+    def cells(self, matches: Callable[[str], object]) -> int:
+        return sum(bool(matches(text)) for text in self.texts)
 
 
 class _Columns(NamedTuple):
@@ -112,6 +128,14 @@ class _Columns(NamedTuple):
         sums = _near(row, self.total) | (_near(row, self.total / 2) & (height > 1))
         every = (sums | _near(row, self.total / self.size))[usable]
         return bool((usable & sums & (height > 1.2)).any() or (len(every) >= 2 and every.all()))
+
+    def match_first(self, row: Array) -> bool:
+        """Whether `row`, which is counted here, is the sum of the rest."""
+        usable = self._usable(row, 4)
+        sums = usable & _near(row, self.total - row)
+        return bool(
+            sums.any() and (sums.sum() >= 2 or _near(row, self.total - row, _SAME)[sums].all())
+        )
 
     def match_alone(self, row: Array, *, last: bool) -> bool:
         """Without a caption, the agreement must be too good for chance."""
