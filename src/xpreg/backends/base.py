@@ -13,6 +13,7 @@ import numpy as np
 
 from xpreg.backends import execution, kernels
 from xpreg.backends.arrays import Array, HostArray, Namespace
+from xpreg.backends.compiled import Kernels
 
 MEBIBYTE = 1 << 20
 
@@ -55,6 +56,11 @@ class Backend:
     def traced(self) -> bool:
         """Whether the arrays are symbolic, so that no code may branch on their values."""
         return False
+
+    @property
+    def compiled(self) -> Kernels | None:
+        """The compiled kernels that take these arrays."""
+        return None
 
     @property
     def wide(self) -> object:
@@ -100,6 +106,10 @@ class Backend:
     def to_host(self, array: Any) -> HostArray:
         return np.from_dlpack(array, device="cpu")
 
+    def host_view(self, array: Any) -> HostArray | None:
+        """The array's own memory as NumPy's, where that takes no copy."""
+        return None
+
     def synchronize(self, array: Array) -> None:
         """Wait until `array` has been computed."""
 
@@ -138,10 +148,13 @@ class Backend:
     inner = kernels.inner
     gram = kernels.gram
     column_squares = kernels.column_squares
+    column_norms = kernels.column_norms
     segment_sum = kernels.segment_sum
     cholesky = kernels.cholesky
     qr_r = kernels.qr_r
+    leading_r = kernels.leading_r
     solve_upper = kernels.solve_upper
+    inverse_norm = kernels.inverse_norm
 
 
 @dataclass(frozen=True)

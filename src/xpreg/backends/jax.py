@@ -101,6 +101,10 @@ class JaxBackend(NativeBackend):
     def to_host(self, array: Native) -> HostArray:
         return np.asarray(array)
 
+    def host_view(self, array: Native) -> HostArray | None:
+        whole = self.on_host and len(array.devices()) == 1
+        return np.asarray(array) if whole and array.dtype.kind != "V" else None
+
     def synchronize(self, array: Native) -> None:
         array.block_until_ready()
 

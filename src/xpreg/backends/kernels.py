@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 
 #: A triangle up to this size is solved whole, and a larger one by halves.
 _SUBSTITUTION_LEAF = 64
+#: Up to this size, a whole SVD is quicker than an estimate.
+_CHEAP_SVD = 32
+N_PROBES = 4
+_GOLDEN_ANGLE = 2.399963229728653
 
 
 def slice_rows(backend: Backend, /, array: Array, rows: range) -> Array:
@@ -58,6 +63,17 @@ def column_squares(backend: Backend, /, Z: Array) -> Array:
     return backend.xp.ones_like(Z[:, 0]) @ (Z * Z)
 
 
+def column_norms(backend: Backend, /, matrix: Array) -> Array:
+    """Euclidean norms that neither overflow nor underflow."""
+    xp = backend.xp
+    if matrix.shape[0] == 0:
+        return backend.zeros(matrix.shape[1])
+    peak = xp.maximum(xp.max(matrix, axis=0), -xp.min(matrix, axis=0))
+    peak = xp.where(peak == 0, xp.ones_like(peak), peak)
+    scaled = matrix / peak
+    return peak * xp.sqrt(xp.vecdot(scaled, scaled, axis=-2))
+
+
 def segment_sum(backend: Backend, /, values: Array, segments: Array, count: int) -> Array:
     """Row i of the result sums the rows of `values` whose segment is i."""
     labels = backend.xp.arange(count, dtype=segments.dtype, device=backend.device)
@@ -79,6 +95,14 @@ def qr_r(backend: Backend, /, matrix: Array) -> Array:
     return backend.xp.linalg.qr(matrix)[1]
 
 
+def leading_r(backend: Backend, /, matrix: Array, leading: int) -> Array:
+    """The first `leading` rows of `qr_r`, and one for the rest that has their columns' norms."""
+    R = backend.qr_r(matrix)
+    if R.shape[0] <= leading + 1:
+        return R
+    return backend.xp.concat([R[:leading, :], backend.column_norms(R[leading:, :])[None, :]])
+
+
 def solve_upper(backend: Backend, /, R: Array, right: Array, *, transpose: bool = False) -> Array:
     """R⁻¹ right, or R⁻ᵀ right, in O(d²) for each column."""
     xp = backend.xp
@@ -97,3 +121,24 @@ def solve_upper(backend: Backend, /, R: Array, right: Array, *, transpose: bool 
         bottom = backend.solve_upper(tail, right[half:, :])
         top = backend.solve_upper(head, right[:half, :] - corner @ bottom)
     return xp.concat([top, bottom])
+
+
+def probes(backend: Backend, rows: int, columns: int) -> Array:
+    """Fixed vectors that follow no pattern a design is likely to have."""
+    xp = backend.xp
+    steps = xp.arange(1, rows * columns + 1, dtype=backend.wide, device=backend.device)
+    return xp.reshape(xp.cos(_GOLDEN_ANGLE * steps * steps), (rows, columns))
+
+
+def inverse_norm(backend: Backend, /, R: Array, scale: Array) -> float:
+    """An O(d²) estimate of ‖T⁻¹‖, from below, for the upper triangle T = R · diag(1 / scale)."""
+    xp, size = backend.xp, R.shape[0]
+    if size <= _CHEAP_SVD:
+        least = float(xp.min(xp.linalg.svdvals(R / scale)))
+        return 1 / least if least > 0 else math.inf
+    # Inverse iteration: v = T⁻¹ T⁻ᵀ probe leans to the weakest direction, and ‖T⁻ᵀ v‖ ≤ ‖v‖ ‖T⁻¹‖.
+    scale = scale[:, None]
+    vectors = backend.solve_upper(R, scale * probes(backend, size, N_PROBES), transpose=True)
+    vectors = scale * backend.solve_upper(R, vectors)
+    vectors = scale * vectors / backend.column_norms(vectors)
+    return float(xp.max(backend.column_norms(backend.solve_upper(R, vectors, transpose=True))))

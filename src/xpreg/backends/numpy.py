@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from xpreg.backends import threads
-from xpreg.backends.arrays import HostArray
+from xpreg.backends import compiled, kernels, threads
+from xpreg.backends.arrays import HostArray, Namespace
 from xpreg.backends.base import Backend, NativeBackend
+from xpreg.backends.compiled import Kernels
 from xpreg.backends.execution import Item, T
+from xpreg.backends.numpy_namespace import NAMESPACE
 
 #: An ndarray that stands for a backend's array. This file alone sees it as both.
 Native: TypeAlias = Any
@@ -21,6 +24,12 @@ _SHORT_ROW = 128
 _TILE_ROWS = 64
 #: A ufunc copies runs shorter than its buffer, which for runs this long only costs time.
 _UNBUFFERED_RUN = 128
+#: LAPACK's blocks win once the reflections hold more values than this, and so leave the cache.
+_MOST_REFLECTED = 400_000
+#: BLAS wins on a triangle past this size, with as many columns on the right.
+_MOST_SUBSTITUTED = 64
+#: LAPACK's Cholesky wins past this size.
+_MOST_FACTORED = 320
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,15 @@ class NumpyBackend(NativeBackend):
     place: Any = "cpu"
 
     quick_float32: ClassVar[bool] = True
+    xp: ClassVar[Namespace] = NAMESPACE
 
     @property
     def on_host(self) -> bool:
         return True
+
+    @property
+    def compiled(self) -> Kernels | None:
+        return compiled.IN_USE
 
     def scope(self) -> AbstractContextManager[object]:
         # Overflow and NaN are looked for in the results, where they can be explained.
@@ -44,8 +58,14 @@ class NumpyBackend(NativeBackend):
     def to_host(self, array: Native) -> HostArray:
         return np.asarray(array)
 
+    def cast(self, array: Native, dtype: Any = None) -> Native:
+        return array.astype(np.float64 if dtype is None else dtype, copy=False)
+
+    def zeros(self, *shape: int) -> Native:
+        return np.zeros(shape)
+
     def dtype_name(self, array: Native) -> str:
-        return str(array.dtype.name)
+        return _dtype_name(array.dtype)
 
     def take_rows(self, array: Native, rows: Native) -> Native:
         # `take` is quicker, but first copies the whole of an array that is not C-contiguous.
@@ -95,7 +115,52 @@ class NumpyBackend(NativeBackend):
         return csc_array((np.ones(rows), segments, np.arange(rows + 1)), (count, rows)) @ values
 
     def qr_r(self, matrix: Native) -> Native:
+        if compiled.IN_USE and _reflects_in_cache(matrix, matrix.shape[-1]):
+            return compiled.IN_USE.qr_r(matrix, matrix.shape[1])
         return np.linalg.qr(matrix, mode="r")
+
+    def leading_r(self, matrix: Native, leading: int) -> Native:
+        if compiled.IN_USE and _reflects_in_cache(matrix, leading):
+            return compiled.IN_USE.qr_r(matrix, leading)
+        return kernels.leading_r(self, matrix, leading)
+
+    def column_norms(self, matrix: Native) -> Native:
+        if compiled.IN_USE and matrix.ndim == 2:
+            return compiled.IN_USE.column_norms(matrix)
+        return kernels.column_norms(self, matrix)
+
+    def solve_upper(self, R: Native, right: Native, *, transpose: bool = False) -> Native:
+        if compiled.IN_USE and right.ndim == 2 and min(right.shape) <= _MOST_SUBSTITUTED:
+            return compiled.IN_USE.solve_upper(R, right, transpose)
+        return kernels.solve_upper(self, R, right, transpose=transpose)
+
+    def cholesky(self, matrix: Native) -> Native | None:
+        if compiled.IN_USE and len(matrix) <= _MOST_FACTORED:
+            return compiled.IN_USE.cholesky(matrix)
+        try:
+            R = np.linalg.cholesky(matrix, upper=True)
+        except np.linalg.LinAlgError:
+            return None
+        return R if R[-1, -1] > 0 else None  # A NaN anywhere reaches the last pivot.
+
+    def inverse_norm(self, R: Native, scale: Native) -> float:
+        if compiled.IN_USE:
+            return compiled.IN_USE.inverse_norm(R, scale, _probes(len(R)))
+        return kernels.inverse_norm(self, R, scale)
+
+
+@functools.lru_cache(8)
+def _probes(size: int) -> Native:
+    return kernels.probes(HOST, size, kernels.N_PROBES)
+
+
+@functools.cache
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy takes microseconds to work it out.
+
+
+def _reflects_in_cache(matrix: HostArray, leading: int) -> bool:
+    return matrix.ndim == 2 and len(matrix) * min(leading, *matrix.shape) <= _MOST_REFLECTED
 
 
 def _shift_short_rows(X: HostArray, shift: HostArray, Z: HostArray) -> None:

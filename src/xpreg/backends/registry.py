@@ -56,7 +56,7 @@ def devices(name: str) -> list[str]:
 
 def of(array: object) -> Backend | None:
     """Where an array lives, or None for anything that is not an array."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return HOST
     for name, detect in _DETECT.items():
         if loaded(name) and detect(array):
@@ -92,10 +92,12 @@ def move(value: HostArray, backend: Backend) -> Array: ...
 def move(value: T, backend: Backend) -> T: ...
 def move(value: Any, backend: Backend) -> Any:
     """An array, or nested tuples of arrays, on `backend`. Anything else is left as it is."""
+    if value is None or (type(value) is np.ndarray and backend is HOST):
+        return value
     if isinstance(value, tuple):
         moved = [move(item, backend) for item in value]
         return value._make(moved) if hasattr(value, "_make") else tuple(moved)
-    home = None if value is None or type(value) in (float, int) else of(value)
+    home = None if type(value) in (float, int) else of(value)
     if home is None or home == backend or (backend.traced and home.name == backend.name):
         return value
     return backend.from_host(_portable(home.to_host(value)))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Generic, TypeVar
 
@@ -17,7 +18,10 @@ from xpreg.backends.base import MEBIBYTE
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_WORKING_MEMORY = 52 * MEBIBYTE
+#: The working memory for each thread that the caller allows, and for at least two.
+_WORKER_MEMORY = 26 * MEBIBYTE
+#: Results are added up in runs of this many, and so are those sums: rounding grows with log n.
+_RUN = 32
 _SMALL_MATRIX = 400
 
 
@@ -68,8 +72,6 @@ class _Relay(Generic[Item, T]):
     So a worker that shares its core holds no one up, and the bits do not depend on timing.
     """
 
-    total: T
-
     def __init__(
         self,
         function: Callable[[Item], T],
@@ -80,6 +82,8 @@ class _Relay(Generic[Item, T]):
         self._function, self._items, self._combine, self._window = function, items, combine, window
         self._turn = threading.Condition()
         self._ready: dict[int, T] = {}
+        #: Sums of ever fewer, and ever later, results.
+        self._sums: list[T] = []
         self._taken = self._combined = 0
 
     def work(self) -> None:
@@ -108,10 +112,21 @@ class _Relay(Generic[Item, T]):
     def _fold(self) -> None:
         with self._turn:
             while self._combined in self._ready:
-                result = self._ready.pop(self._combined)
-                self.total = self._combine(self.total, result) if self._combined else result
+                self._add(self._ready.pop(self._combined), self._combined)
                 self._combined += 1
             self._turn.notify_all()
+
+    def _add(self, result: T, number: int) -> None:
+        """`number` counts the results of its size that came before."""
+        if number % _RUN:
+            result = self._combine(self._sums.pop(), result)
+        if number % _RUN == _RUN - 1:
+            self._add(result, number // _RUN)
+        else:
+            self._sums.append(result)
+
+    def total(self) -> T:
+        return functools.reduce(self._combine, self._sums)
 
 
 def map_reduce(
@@ -122,9 +137,9 @@ def map_reduce(
 ) -> T:
     if len(items) == 1:
         return function(items[0])
-    affordable = _WORKING_MEMORY // footprint
+    affordable = max(2, blas.callers_count()) * _WORKER_MEMORY // footprint
     with _CORES.borrow(min(len(items), affordable)) as workers:
-        relay = _Relay(function, items, combine, window=affordable + 1)
+        relay = _Relay(function, items, combine, window=min(affordable, 4 * workers) + 1)
         futures = []
         try:
             for _ in range(workers - 1):
@@ -132,7 +147,8 @@ def map_reduce(
             relay.work()
         finally:
             relay.stop()
-            wait(futures)
-    for future in futures:
-        future.result()
-    return relay.total
+            # A worker that has not started by now has nothing left to do.
+            failures = [future.exception() for future in futures if not future.cancel()]
+    for failure in filter(None, failures):
+        raise failure
+    return relay.total()

@@ -37,6 +37,10 @@ class TorchBackend(NativeBackend):
         array = array.float() if array.dtype == torch.bfloat16 else array
         return np.asarray(array.numpy(force=True))
 
+    def host_view(self, array: torch.Tensor) -> HostArray | None:
+        shared = self.on_host and array.dtype != torch.bfloat16 and not array.is_neg()
+        return self.to_host(array) if shared else None
+
     def synchronize(self, array: torch.Tensor) -> None:
         if self.place.type == "cuda":
             torch.cuda.synchronize(self.place)

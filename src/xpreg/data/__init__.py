@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from xpreg.data import dask
+from xpreg.data.blocks import Override
 from xpreg.data.combining import reduce_pairwise
 from xpreg.data.counts import Counts
 from xpreg.data.levels import Column
@@ -23,6 +24,7 @@ __all__ = [
     "Column",
     "Counts",
     "Mapped",
+    "Override",
     "Reading",
     "Rows",
     "Schema",

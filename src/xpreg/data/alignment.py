@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from xpreg.errors import InputError
 from xpreg.imports import loaded
 
@@ -15,6 +17,8 @@ _MODULUS = 2**64
 
 def row_labels(value: Any) -> Any:
     """The index of a pandas frame or series, or xarray's first one; None for anything else."""
+    if value is None or type(value) is np.ndarray:
+        return None
     pandas = loaded("pandas")
     if (narwhals := loaded("narwhals")) is not None:
         value = narwhals.to_native(value, pass_through=True)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from xpreg.backends import HOST, MEBIBYTE, Array, Floats, HostArray, Mask
+from xpreg.backends.compiled import is_readable
 from xpreg.data import integers
 from xpreg.data.levels import Column, Level, LevelSet, in_order
 from xpreg.data.schema import EPSILON, ROUNDOFF, listing, wider
-from xpreg.data.tables import Index, Table, as_key, find_columns
+from xpreg.data.tables import Index, Table, as_key, find_columns, readable
 from xpreg.errors import InputError, InputTypeError
 from xpreg.imports import loaded
 
@@ -25,8 +26,12 @@ _FLOATS = {"Float16": "float16", "Float32": "float32", "Float64": "float64"}
 
 def is_frame(value: object) -> bool:
     """Whether `value` is a frame or series, without importing any frame library."""
-    kinds = value.__class__.__mro__  # Unlike `type`, this sees through a proxy.
-    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in kinds)
+    return _is_frame_class(value.__class__)  # Unlike `type`, this sees through a proxy.
+
+
+@functools.lru_cache(64)
+def _is_frame_class(own: type) -> bool:
+    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in own.__mro__)
 
 
 def wrap(name: str, value: Any) -> Any:
@@ -168,6 +173,19 @@ class Frame(Table):
         if values is None or values.dtype == object:
             values = self._read_columns(rows)
         return HOST.from_host(values[:, 0] if self.flat else values)
+
+    @functools.cached_property
+    def in_place(self) -> bool:  # type: ignore[override]
+        return all(view is not None and is_readable(view) for view in self._views)
+
+    def pieces(self, rows: Index) -> tuple[HostArray, ...]:
+        pieces, key = [], as_key(rows)
+        for column, series, view in zip(self._columns, self._series, self._views, strict=True):
+            if column.levels is None:
+                pieces.append(_numbers(_select(series, rows)) if view is None else view[key])
+            elif (dummies := self._dummies(column, _select(series, rows))).shape[0]:
+                pieces.append(dummies.T)
+        return tuple(map(readable, pieces))
 
     def _read_columns(self, rows: Index) -> HostArray:
         values = np.empty((self.n_columns, len(rows)), dtype=self.dtype or "float64")

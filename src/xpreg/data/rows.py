@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend, Integers, threads, to_host
+from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, threads, to_host
+from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.data import levels
+from xpreg.data.blocks import Override, even_size
 from xpreg.data.checks import check_values
 from xpreg.data.combining import T
 from xpreg.data.counts import Counts
@@ -25,6 +27,11 @@ from xpreg.data.source import LEAST_BLOCK_ROWS, Source
 from xpreg.data.tables import Dense, Index, Table, as_key
 from xpreg.design import Block, Targets
 from xpreg.progress import SILENT, Progress
+
+#: The most that a compiled pass copies at once, where it cannot read in place.
+_COPIED_BYTES = 8 * MEBIBYTE
+#: BLAS starts no thread for a product of so few operations, so none need be held back.
+_UNTHREADED = 100_000
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,13 @@ class Rows(Source):
     def __len__(self) -> int:
         return len(self.index)
 
+    def scope(self) -> AbstractContextManager[object]:
+        if self.backend is HOST and len(self) * self.schema.n_augmented**2 <= _UNTHREADED:
+            return HOST.scope()
+        return self._scope_with_threads()
+
     @contextmanager
-    def scope(self) -> Iterator[None]:
+    def _scope_with_threads(self) -> Iterator[None]:
         with super().scope(), threads.for_algebra(self.schema.n_augmented):
             yield
 
@@ -106,6 +118,16 @@ class Rows(Source):
         """Whether X or y holds integers past 2⁵³."""
         return bool(self.X.long_columns or (self.y is not None and self.y.long_columns))
 
+    @functools.cached_property
+    def compiled(self) -> Kernels | None:
+        """The compiled kernels, which know nothing of remainders."""
+        return None if self.backend.compiled is None or self.is_long else self.backend.compiled
+
+    @property
+    def in_place(self) -> bool:
+        """Whether `stored` copies nothing of X."""
+        return self.X.in_place and isinstance(self.index, range)
+
     def snapshot(self) -> Rows:
         """A copy of the numbers, which knows neither levels nor remainders."""
         X, y, weights = (t and t.snapshot() for t in (self.X, self.y, self.weights))
@@ -131,6 +153,13 @@ class Rows(Source):
             weights = weights[:, 0] if weights.ndim > 1 else weights
         return Block(self.X.design(index, self.backend), targets, weights)
 
+    def stored(self, index: Index, *, visited: int | None = None) -> StoredRows:
+        """`read`, for a compiled kernel."""
+        assert self.y is not None
+        record_read(len(index) if visited is None else visited)
+        weights = () if self.weights is None else self.weights.pieces(index)
+        return StoredRows(self.X.pieces(index), self.y.pieces(index), weights)
+
     def block_rows(self, least: int = LEAST_BLOCK_ROWS) -> int:
         size = max(self.backend.block_bytes, self.X.read_bytes)
         return max(size // (8 * self.schema.n_augmented), least)
@@ -142,22 +171,43 @@ class Rows(Source):
         least_rows: int = LEAST_BLOCK_ROWS,
     ) -> T:
         """Combine `function(index)` over blocks of nearly one size, in order."""
-        count = -(-len(self) // self.block_rows(least_rows))
-        if count > 1:
-            count += count % 2  # An even count shares out better.
-        size = max(1, -(-len(self) // max(1, count)))
+        n_columns, size = self.schema.n_augmented, even_size(len(self), self.block_rows(least_rows))
+        footprint = 8 * n_columns * (size + min(size, n_columns))
+        with self.backend.scope():
+            return self._map_spans(function, combine, size, footprint)
 
-        def over_block(start: int) -> T:
+    def reduce_compiled(
+        self, override: Override, arrays: tuple[Any, ...], combine: Callable[[T, T], T]
+    ) -> T:
+        """`reduce`, by a kernel that reads the rows where they lie."""
+        n_columns, kernels = self.schema.n_augmented, self.compiled
+        most, footprint = override.block_rows(len(self), n_columns), 16 * override.n_sums
+        if not (self.in_place and self.y is not None and self.y.in_place):
+            copied = self.schema.n_targets + 1 if self.in_place else n_columns
+            most = min(most, max(self.X.read_bytes, _COPIED_BYTES) // (8 * copied) + 1)
+            footprint += 8 * copied * most
+
+        def over_block(index: Index) -> T:
+            result: T = override.kernel(kernels, self.stored(index), *arrays)
+            return result
+
+        return self._map_spans(over_block, combine, even_size(len(self), most), footprint)
+
+    def _map_spans(
+        self,
+        function: Callable[[Index], T],
+        combine: Callable[[T, T], T],
+        size: int,
+        footprint: int,
+    ) -> T:
+        def over_span(start: int) -> T:
             index = self.index[start : start + size]
             result = function(index)
             self.progress.advance(len(index))
             return result
 
-        n_columns = self.schema.n_augmented
-        footprint = 8 * n_columns * (size + min(size, n_columns))
-        with self.backend.scope():
-            starts = range(0, max(1, len(self)), size)
-            return self.backend.map_reduce(over_block, starts, combine, footprint)
+        starts = range(0, max(1, len(self)), size)
+        return self.backend.map_reduce(over_span, starts, combine, footprint)
 
     def map_rows(self, kernel: Callable[..., Array], *arrays: Any, **settings: Any) -> Array:
         """`kernel(backend, block, *arrays, **settings)` for every block, joined on `backend`."""
@@ -174,12 +224,23 @@ class Rows(Source):
         """The counts. Taking them checks the weights."""
         n_obs, log_weight = len(self), 0.0
         if self.weights is not None and len(self):
-            invalid, positive, logs = self._weights_alone().reduce(_count_weights)
+            invalid, positive, logs = self._count_weights()
             if invalid:
                 self.check_values()
             n_obs, log_weight = int(positive), float(logs)
         n_rows = len(self) + self.n_dropped
         return Counts(self.schema, n_rows, n_obs, self.n_dropped, log_weight, *self.level_sets())
+
+    def _count_weights(self) -> Any:
+        weights, kernels = self.weights, self.backend.compiled
+        if kernels is None or weights is None:
+            return self._weights_alone().reduce(_count_weights)
+
+        def over_span(start: int) -> Any:
+            return kernels.count_weights(*weights.pieces(self.index[start : start + size]))
+
+        size = even_size(len(self), _COPIED_BYTES // 8)
+        return HOST.map_reduce(over_span, range(0, len(self), size), operator.add, 8 * size)
 
     def level_sets(self) -> tuple[LevelSet, LevelSet]:
         """The levels that the observations have, and those that only the other rows have."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xpreg import backends
 from xpreg.backends import HOST, Backend
+from xpreg.data.blocks import Override
 from xpreg.data.combining import T, add
 from xpreg.data.counts import Counts
 from xpreg.data.levels import Column
@@ -88,11 +89,14 @@ class Source(ABC):
         *arrays: Any,
         combine: Callable[[T, T], T] = add,
         least_rows: int = LEAST_BLOCK_ROWS,
+        override: Override | None = None,
         **settings: Any,
     ) -> T:
         """Combine `kernel(backend, block, *arrays, **settings)` over all blocks, on `algebra`."""
 
         def over_part(rows: Rows) -> Any:
+            if override is not None and rows.compiled is not None:
+                return rows.reduce_compiled(override, arrays, combine)
             moved = backends.move(arrays, rows.backend)
             total = rows.map_blocks(
                 lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, Floats, HostArray, Integers, Mask, to_host
+from xpreg.backends.compiled import is_readable
 from xpreg.data import integers, kinds, names
 from xpreg.data.levels import Column, LevelSet
 from xpreg.data.schema import EPSILON, ROUNDOFF, feature_names, listing
@@ -36,6 +37,8 @@ class Table(ABC):
     columns: tuple[Column, ...] | None = None
     #: How much to read at once, where a read has a high fixed cost.
     read_bytes = 0
+    #: Whether `pieces` of a range of rows copies nothing.
+    in_place = False
     #: What a NaN in a read stands for.
     gap = "NaN"
 
@@ -83,6 +86,10 @@ class Table(ABC):
         values = as_columns(backends.move(self.read(rows), backend))
         return values, backend.from_host(self.remainder(rows)) if self.long_columns else None
 
+    def pieces(self, rows: Index) -> tuple[HostArray, ...]:
+        """The rows as vectors and matrices side by side, for the compiled kernels."""
+        return (readable(to_host(self.read(rows))),)
+
     def design(self, rows: Index, backend: Backend) -> Design:
         """The rows as a block's features. Here a table chooses its kind of design."""
         return DenseDesign(*self.dense(rows, backend))
@@ -91,13 +98,21 @@ class Table(ABC):
         """A copy that stays valid when the owner writes to the original."""
         with self.home.scope():
             values = self.read(range(self.n_rows))
-            return Dense(self.home.xp.asarray(values, copy=True), self.home)
+            copy = Dense(self.home.xp.asarray(values, copy=True), self.home)
+        # Timing decides whether a copy is made, so it must be cut into the same blocks.
+        copy.read_bytes, copy.in_place = self.read_bytes, self.in_place
+        return copy
+
+
+def readable(array: HostArray) -> HostArray:
+    return array if is_readable(array) else array.astype(np.float64)
 
 
 class Dense(Table):
     def __init__(self, array: Array, home: Backend) -> None:
         super().__init__(array.shape, _float_name(home.dtype_name(array)))
         self.array, self.home = array, home
+        self.in_place = type(array) is np.ndarray and is_readable(array)
 
     def read(self, rows: Index) -> Array:
         if isinstance(rows, range):
@@ -213,6 +228,8 @@ def find_columns(name: str, own: Sequence[str], wanted: Sequence[str]) -> list[i
 
 def open_array(name: str, value: Any, columns: tuple[Column, ...] | None = None) -> Table:
     """`value`, which is anything but a frame, as a table. Named columns are found by name."""
+    if type(value) is np.ndarray and value.dtype.kind == "f" and 0 < value.ndim <= 2:
+        return Dense(HOST.from_host(value), HOST)  # Nothing below applies to it.
     own = names.column_names(value)
     table = _open_values(name, getattr(value, "__wrapped__", value))
     if own is None or len(own) != table.n_columns:

@@ -17,7 +17,7 @@ from xpreg.descent.column_moments import ColumnMoments
 from xpreg.descent.eigenvalue import eigenvalue_lower_bound
 from xpreg.design import Block
 from xpreg.errors import TooLargeError
-from xpreg.factor import ReducedProblem, factorise
+from xpreg.factor import Purpose, ReducedProblem, factorise
 from xpreg.factor.footprint import factor_bytes, fits_in_memory
 from xpreg.factor.noise import is_flat, rounding_bound
 from xpreg.linalg import nonzero
@@ -70,7 +70,8 @@ class Preconditioning:
         self.n_features = source.schema.n_features
         self.fit_intercept, self.loss = problem.fit_intercept, problem.loss
         self.penalty = problem.penalty.for_descent()
-        self._solution_only = not problem.needs_exact_factor
+        exact = problem.needs_exact_factor
+        self._purpose = Purpose.ANY_SOLUTION if exact else Purpose.LEAST_SQUARES
         self.system: System | None = None
         #: Where an intercept stands in for the user's own constant column: v with X v = 1.
         self.own_constant: Array | None = None
@@ -96,7 +97,7 @@ class Preconditioning:
         return self.system is None and fits_in_memory(self.backend, size)
 
     def whiten(self) -> System:
-        factor = factorise(self.source, solution_only=self._solution_only)
+        factor = factorise(self.source, self._purpose)
         self.system = System(ReducedProblem(factor, self.fit_intercept), self.penalty.alpha)
         return self.system
 

@@ -14,13 +14,14 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import Array, Backend
+from xpreg.backends.kernels import probes
 from xpreg.data import Rows
 from xpreg.descent.kernels import Point, chain_rule, of_slopes, predict
 from xpreg.descent.objective import Evaluation, Objective
 from xpreg.descent.preconditioning import Preconditioner
 from xpreg.descent.sweep import mean_gradient, sweep
 from xpreg.design import Block
-from xpreg.linalg import norm, probes
+from xpreg.linalg import norm
 from xpreg.losses import Loss
 
 _POWER_STEPS = 3

@@ -3,6 +3,13 @@
 from xpreg.factor.folds import factorise_folds
 from xpreg.factor.parts import factorise
 from xpreg.factor.reduced import ReducedProblem
-from xpreg.factor.triangular import DegreesOfFreedom, Factor
+from xpreg.factor.triangular import DegreesOfFreedom, Factor, Purpose
 
-__all__ = ["DegreesOfFreedom", "Factor", "ReducedProblem", "factorise", "factorise_folds"]
+__all__ = [
+    "DegreesOfFreedom",
+    "Factor",
+    "Purpose",
+    "ReducedProblem",
+    "factorise",
+    "factorise_folds",
+]

@@ -8,7 +8,7 @@ from xpreg.backends import Array
 from xpreg.data import EPSILON
 from xpreg.factor.gram import ScaledGram
 from xpreg.factor.noise import arithmetic_noise
-from xpreg.factor.triangular import Factor
+from xpreg.factor.triangular import Factor, Purpose
 from xpreg.linalg import least_singular_value
 
 
@@ -32,17 +32,18 @@ class Cholesky(NamedTuple):
         return cls(R, QtY, rss, least_singular_value(backend, R[1:, 1:]) ** 2)
 
 
-def by_cholesky(gram: ScaledGram, *, solution_only: bool) -> Factor | None:
+def by_cholesky(gram: ScaledGram, purpose: Purpose) -> Factor | None:
     """None where the features are too nearly dependent."""
     xp, precision = gram.backend.xp, gram.precision
-    limit = precision.residual_pass if solution_only else precision.one_pass
+    limit = precision.one_pass if purpose is Purpose.ANY_SOLUTION else precision.residual_pass
     first = Cholesky.of(gram)
     if first is None or first.least_eigenvalue < limit:
         return None
     rough = first.least_eigenvalue < precision.one_pass
     nearly_exact = (first.rss < precision.least_residual) & (gram.norms[gram.split :] > 0)
     QtY, rss = first.QtY, first.rss
-    if rough or xp.any(nearly_exact):
+    mended_later = rough and purpose is Purpose.REFINEMENT and gram.is_moderate
+    if (rough and not mended_later) or xp.any(nearly_exact):
         QtY, rss = _from_residuals(gram, first)
     # The residuals mend the solution, but not R itself.
     error = 0.0

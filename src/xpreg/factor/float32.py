@@ -15,11 +15,12 @@ from xpreg.design import Origin
 from xpreg.factor import moments
 from xpreg.factor.cholesky import Cholesky, by_cholesky
 from xpreg.factor.gram import FLOAT32, FLOAT64, ScaledGram
-from xpreg.factor.triangular import Factor
-from xpreg.linalg import column_norms
+from xpreg.factor.triangular import Factor, Purpose
 
 #: With fewer values than this, float64 products cost too little to save on.
 _LEAST_VALUES = 1_000_000
+#: With fewer features, the compiled kernel's float64 products take little longer than the read.
+_LEAST_COMPILED_FEATURES = 256
 #: A sample takes this many rows for each feature, and at most one row in as many.
 _SAMPLE = 16
 #: It counts at least this many features.
@@ -33,7 +34,10 @@ _MOST_CORRECTION = 0.01
 
 
 def float32_pays(rows: Rows) -> bool:
-    large = len(rows) * rows.schema.n_features >= _LEAST_VALUES
+    d, kernels = rows.schema.n_features, rows.compiled
+    if kernels is not None and d < _LEAST_COMPILED_FEATURES and kernels.beats_blas(d * d):
+        return False
+    large = len(rows) * d >= _LEAST_VALUES
     return rows.backend.quick_float32 and rows.schema.dtype == "float32" and large
 
 
@@ -51,14 +55,14 @@ def by_float32_products(rows: Rows, shift: Array) -> Factor | None:
     if factor is None:
         return None
     targets = factor.R[:, 1 + schema.n_features :]
-    residual_share = (targets[-1, :] / column_norms(backend, targets)) ** 2
+    residual_share = (targets[-1, :] / backend.column_norms(targets)) ** 2
     return factor if xp.all(residual_share > _LEAST_RESIDUAL) else None
 
 
 def _in_two_passes(rows: Rows, origin: Origin) -> Factor | None:
     """The first pass gives the provisional fit, and the second always measures its residuals."""
     gram = ScaledGram.measure(rows, origin, replace(FLOAT32, one_pass=math.inf))
-    return None if gram is None else by_cholesky(gram, solution_only=True)
+    return None if gram is None else by_cholesky(gram, Purpose.LEAST_SQUARES)
 
 
 def _from_a_sample(rows: Rows, origin: Origin, step: int) -> Factor | None:
@@ -79,7 +83,7 @@ def _from_a_sample(rows: Rows, origin: Origin, step: int) -> Factor | None:
     to_residuals = xp.concat([-provisional, backend.eye(schema.n_targets)])
     to_residuals = backend.cast(to_residuals, xp.float32)
     gram = ScaledGram.measure(rows, origin._replace(to_residuals=to_residuals), FLOAT32)
-    if gram is None or (factor := by_cholesky(gram, solution_only=True)) is None:
+    if gram is None or (factor := by_cholesky(gram, Purpose.LEAST_SQUARES)) is None:
         return None
     # Y = E + F B, and so it is with their columns of R.
     R, split = factor.R, gram.split

@@ -16,6 +16,8 @@ from xpreg.factor import moments
 from xpreg.factor.triangular import Factor
 from xpreg.linalg import diagonal_matrix, nonzero
 
+_MODERATE = 1e80
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -92,6 +94,14 @@ class ScaledGram:
     def split(self) -> int:
         """The number of columns in F."""
         return self.FtF.shape[0]
+
+    @property
+    def is_moderate(self) -> bool:
+        """Whether the columns are surely of sizes that refinement takes."""
+        xp, norms = self.backend.xp, nonzero(self.backend, self.norms)
+        largest = float(xp.max(norms)) + float(norms[0]) * float(xp.max(xp.abs(self.origin.shift)))
+        in_range = largest < _MODERATE and float(xp.min(norms)) > 1 / _MODERATE
+        return in_range and self.origin.scale is None
 
     def in_data_units(self, coefficients: Array) -> Array:
         norms = nonzero(self.backend, self.norms)

@@ -5,15 +5,20 @@ Z = [F, Y], where F is the constant and the features, and Y is the targets.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from xpreg.backends import Array, Backend
-from xpreg.data import Rows
+from xpreg.backends import HOST, Array, Backend
+from xpreg.backends.compiled import Kernels, StoredRows
+from xpreg.data import Override, Rows
 from xpreg.design import Block, DenseDesign, Design, Origin
 
 #: Up to this many, one symmetric product of all columns is quicker than leaving out YᵀY.
 FEW_TARGETS = 8
 _LEAST_GRAM_ROWS = 1536
+#: The compiled kernel multiplies several columns at once, even where it needs one.
+_PADDING = 6
 
 
 class Moments(NamedTuple):
@@ -25,7 +30,9 @@ class Moments(NamedTuple):
 
 def gram(rows: Rows, origin: Origin) -> Moments:
     """The moments of [F, Y]."""
-    return rows.reduce(_gram_kernel, origin, least_rows=_least_rows(rows))
+    split, size = 1 + rows.schema.n_features, rows.schema.n_augmented
+    override = _override(rows, origin, _compiled_gram, split * (size - split // 2), split * size)
+    return rows.reduce(_gram_kernel, origin, least_rows=_least_rows(rows), override=override)
 
 
 def project(
@@ -34,12 +41,26 @@ def project(
     """The moments of W = [F · directions, Y − F · provisional] and, if `cross`, FᵀW."""
     least = _least_rows(rows) if directions.shape[1] > FEW_TARGETS else 256
     arrays = origin, directions, provisional
-    return rows.reduce(_project_kernel, *arrays, least_rows=least, cross=cross)
+    (split, n_directions), n_targets = directions.shape, provisional.shape[1]
+    n_sums = (cross * split + n_directions) * (n_directions + n_targets)
+    operations = n_sums + split * (n_directions + n_targets + _PADDING)
+    kernel = functools.partial(_compiled_projection, cross=cross)
+    override = _override(rows, origin, kernel, operations, n_sums)
+    return rows.reduce(_project_kernel, *arrays, least_rows=least, override=override, cross=cross)
 
 
 def peaks(rows: Rows, shift: Array) -> Array:
     """The largest magnitude in each column of Z."""
     return rows.reduce(_peak_kernel, Origin(shift), combine=rows.backend.xp.maximum)
+
+
+def _override(
+    rows: Rows, origin: Origin, kernel: Callable[..., Any], operations: int, n_sums: int
+) -> Override | None:
+    plain = origin.scale is None and origin.shift_remainder is None
+    if plain and rows.compiled is not None and rows.compiled.beats_blas(n_sums):
+        return Override(kernel, operations, n_sums)
+    return None
 
 
 def _least_rows(rows: Rows) -> int:
@@ -60,6 +81,13 @@ def _moments(backend: Backend, W: Design, split: int) -> Moments:
 
 def _gram_kernel(backend: Backend, block: Block, origin: Origin) -> Moments:
     return _moments(backend, block.augmented(backend, origin), 1 + block.X.shape[1])
+
+
+def _compiled_gram(kernels: Kernels, rows: StoredRows, origin: Origin) -> Moments:
+    # `to_residuals` is [−B; I], and the kernel adds Y itself.
+    matrix = origin.to_residuals
+    matrix = None if matrix is None else matrix[: matrix.shape[0] - matrix.shape[1], :]
+    return Moments(*kernels.moments(rows, origin.shift, matrix))
 
 
 def _project_kernel(
@@ -83,6 +111,26 @@ def _project_kernel(
         left = Z if n_targets <= FEW_TARGETS else F
         crossed = backend.cast(left.rmatvec(backend, W)[:split, :])
     return _moments(backend, DenseDesign(W), directions.shape[1]), crossed
+
+
+def _compiled_projection(
+    kernels: Kernels,
+    rows: StoredRows,
+    origin: Origin,
+    directions: Array,
+    provisional: Array,
+    *,
+    cross: bool,
+) -> tuple[Moments, Array | None]:
+    xp, split = HOST.xp, directions.shape[0]
+    slopes = -HOST.cast(provisional)
+    if origin.to_residuals is not None:
+        slopes = slopes + origin.to_residuals[:split, :]
+    matrix = xp.concat([HOST.cast(directions), slopes], axis=1)
+    products, squares = kernels.moments(rows, origin.shift, matrix, "cross" if cross else "own")
+    if not cross:
+        return Moments(products, squares), None
+    return Moments(products[split:, :], squares), products[:split, :]
 
 
 def _peak_kernel(backend: Backend, block: Block, origin: Origin) -> Array:

@@ -8,20 +8,19 @@ from xpreg.data import Rows, Source
 from xpreg.factor.footprint import require_memory, require_room_for_levels
 from xpreg.factor.route import by_cheapest_route
 from xpreg.factor.shift import better_shift, first_shift
-from xpreg.factor.triangular import Factor
+from xpreg.factor.triangular import Factor, Purpose
 
 #: Each new shift gains 15 digits, and float64 spans 600.
 _MOST_SHIFTS = 40
 
 
-def factorise(source: Source, *, solution_only: bool = False) -> Factor:
-    """With `solution_only`, the factor need be exact only at the least-squares solution."""
-    # A part's own solution is not that of the whole.
-    solution_only = solution_only and source.in_memory
-    return source.map_parts(functools.partial(_factorise_part, solution_only), Factor.merge)
+def factorise(source: Source, purpose: Purpose = Purpose.ANY_SOLUTION) -> Factor:
+    if not source.in_memory:  # A part's own solution is not that of the whole.
+        purpose = Purpose.ANY_SOLUTION
+    return source.map_parts(functools.partial(_factorise_part, purpose), Factor.merge)
 
 
-def _factorise_part(solution_only: bool, rows: Rows) -> Factor:
+def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
     backend = rows.algebra
     require_room_for_levels(backend, rows.schema)
     require_memory(backend, len(rows), rows.schema)
@@ -31,7 +30,7 @@ def _factorise_part(solution_only: bool, rows: Rows) -> Factor:
     with backend.scope():
         shift = first_shift(rows)
         for _ in range(_MOST_SHIFTS):
-            factor = by_cheapest_route(rows, shift, solution_only=solution_only)
+            factor = by_cheapest_route(rows, shift, purpose)
             if (nearer := better_shift(factor)) is None:
                 break
             shift = nearer

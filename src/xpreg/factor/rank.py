@@ -12,7 +12,7 @@ from xpreg.backends import Array, Backend
 from xpreg.factor import rounding
 from xpreg.factor.noise import StorageNoise
 from xpreg.factor.subspace import Subspace, row_space
-from xpreg.linalg import column_norms, nonzero
+from xpreg.linalg import nonzero
 
 
 class RowSpaces(NamedTuple):
@@ -68,10 +68,10 @@ def _holds_exactly(backend: Backend, A: Array, subspace: Subspace, noise: Array)
     """Whether the pivot columns make every column to within `noise`, as dummies do."""
     xp = backend.xp
     if not subspace.pivots:
-        return not xp.any(column_norms(backend, A) > noise)
+        return not xp.any(backend.column_norms(A) > noise)
     # ‖aⱼ − Σ aᵢ Tᵢⱼ‖ ≤ noiseⱼ + Σ noiseᵢ |Tᵢⱼ|, over the pivots i.
     pivots, T = backend.indices(subspace.pivots), subspace.basis.T
-    defects = column_norms(backend, A - xp.take(A, pivots, axis=1) @ T)
+    defects = backend.column_norms(A - xp.take(A, pivots, axis=1) @ T)
     return bool(xp.all(defects <= noise + xp.take(noise, pivots) @ xp.abs(T)))
 
 
@@ -81,11 +81,11 @@ def _least_squares(
     """Over w = basis · u, by QR of [A · basis, c]."""
     if subspace is not None and subspace.rank == 0:
         nothing = backend.zeros(A.shape[1], c.shape[1])
-        return rounding.Candidate(nothing, column_norms(backend, c), backend.zeros())
+        return rounding.Candidate(nothing, backend.column_norms(c), backend.zeros())
     B = A if subspace is None else A @ subspace.basis
     rank, R = B.shape[1], backend.qr_r(backend.xp.concat([B, c], axis=1))
     coef = backend.solve_upper(R[:rank, :rank], R[:rank, rank:])
-    residual = column_norms(backend, R[rank:, rank:]) if R.shape[0] > rank else 0 * coef[0, :]
+    residual = backend.column_norms(R[rank:, rank:]) if R.shape[0] > rank else 0 * coef[0, :]
     if subspace is not None:
         coef = subspace.basis @ coef
     return rounding.Candidate(coef, residual, backend.zeros() + rank)

@@ -12,7 +12,6 @@ from xpreg.factor.noise import StorageNoise, arithmetic_noise, rounding_bound, s
 from xpreg.factor.rank import RowSpaces, row_spaces
 from xpreg.factor.subspace import has_clear_rank
 from xpreg.factor.triangular import DegreesOfFreedom, Factor
-from xpreg.linalg import column_norms
 
 #: In standard deviations, an offset that leaves few digits for the rest.
 _FAR = 1e10
@@ -34,7 +33,7 @@ class ReducedProblem:
         else:
             rows = backend.qr_r(factor.rows_about(backend.xp.zeros_like(factor.shift))[:, 1:])
         self.A, self.c = rows[:, :d], rows[:, d:]
-        self.norms = column_norms(backend, self.A)
+        self.norms = backend.column_norms(self.A)
         #: Row spaces, of which None is the whole space.
         self.stored, resolved = self._row_spaces()
         self.resolved = self.stored if as_stored else resolved
@@ -77,7 +76,7 @@ class ReducedProblem:
         if not self.fit_intercept:
             return None
         remainder = (factor.shift - self.centre) + factor.offset
-        spreads = column_norms(self.backend, factor.R[:, 1:]) / factor.root_weight
+        spreads = self.backend.column_norms(factor.R[:, 1:]) / factor.root_weight
         return remainder if xp.any(xp.abs(remainder) > 1e-13 * spreads) else None
 
     def intercept(self, coef: Array) -> Array:

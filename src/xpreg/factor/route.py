@@ -11,23 +11,25 @@ from xpreg.factor.cholesky import by_cholesky
 from xpreg.factor.float32 import by_float32_products, float32_pays
 from xpreg.factor.gram import FLOAT64, ScaledGram
 from xpreg.factor.second_pass import by_second_pass
-from xpreg.factor.triangular import Factor
+from xpreg.factor.triangular import Factor, Purpose
 from xpreg.linalg import power_of_two
 
 #: Below this many operations, Householder QR is quicker than setting up the Gram route.
-_SMALL_QR = 500_000
+_SMALL_QR, _SMALL_COMPILED_QR = 500_000, 1_500_000
 
 
-def by_cheapest_route(rows: Rows, shift: Array, *, solution_only: bool) -> Factor:
+def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     """Each route returns None where it would lose digits, and the next one takes over."""
-    small = len(rows) * rows.schema.n_augmented**2 <= _SMALL_QR
+    most = _SMALL_QR if rows.algebra.compiled is None else _SMALL_COMPILED_QR
+    small = len(rows) * rows.schema.n_augmented**2 <= most
     nearly_square = len(rows) <= 2 * rows.schema.n_features + 2
     if small or nearly_square:
         return by_householder(rows, shift)
-    if solution_only and float32_pays(rows) and (factor := by_float32_products(rows, shift)):
+    one_solution = purpose is not Purpose.ANY_SOLUTION
+    if one_solution and float32_pays(rows) and (factor := by_float32_products(rows, shift)):
         return factor
     gram = ScaledGram.measure(rows, Origin(shift), FLOAT64) or _rescaled_gram(rows, shift)
-    return by_cholesky(gram, solution_only=solution_only) or by_second_pass(gram)
+    return by_cholesky(gram, purpose) or by_second_pass(gram)
 
 
 def by_householder(rows: Rows, shift: Array) -> Factor:

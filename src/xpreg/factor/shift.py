@@ -19,9 +19,9 @@ _FAR = 8.0
 
 def first_shift(rows: Rows) -> Array:
     """A median of a few rows. As a value of the data, it shifts most columns exactly."""
-    sample = rows.select(slice(None, None, max(1, len(rows) // _SAMPLE_ROWS)))
+    sample = rows.index[:: max(1, len(rows) // _SAMPLE_ROWS)]
     with rows.backend.scope():
-        return backends.move(rows.backend.run(_median_kernel, sample.read()), rows.algebra)
+        return backends.move(rows.backend.run(_median_kernel, rows.read(sample)), rows.algebra)
 
 
 def _median_kernel(backend: Backend, block: Block) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xpreg.backends import Array, Backend, Floats, to_host
-from xpreg.linalg import column_norms, least_singular_value, nonzero
+from xpreg.linalg import least_singular_value, nonzero
 
 #: How far above the noise an estimate must be for a design to pass without an SVD.
 _CLEAR_MARGIN = 100.0
@@ -58,7 +58,7 @@ def row_space(backend: Backend, A: Array, noise: Array, df_total: int) -> Subspa
         return Subspace(basis, None, tuple(range(d)))
     # A column that is all noise counts as zero.
     scaled = A / noise
-    scaled = scaled * backend.cast(column_norms(backend, scaled) > 1)
+    scaled = scaled * backend.cast(backend.column_norms(scaled) > 1)
     if df_total == 0 or not xp.any(scaled != 0):
         return Subspace.zero(backend, d)
     _, singular_values, Vt = xp.linalg.svd(scaled, full_matrices=False)
@@ -121,7 +121,7 @@ def _echelon_basis(backend: Backend, scaled: Array, noise: Array, pivots: list[i
 
     # Unit noise in every column moves Tᵢⱼ by up to ‖row i of R₁₁⁻¹‖ · √(1 + ‖column j of T‖²).
     inverse = backend.solve_upper(R[:rank, :rank], backend.eye(rank))
-    sensitivity = column_norms(backend, inverse.T)[:, None]
+    sensitivity = backend.column_norms(inverse.T)[:, None]
     uncertainty = sensitivity * xp.sqrt(1 + xp.sum(T**2, axis=0))
     # A multiplier within that must go: in the user's units it could be huge. But each column
     # keeps its most significant ones.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from xpreg import backends
@@ -11,7 +12,16 @@ from xpreg.backends import HOST, Array, Backend, threads
 from xpreg.data import Column, Counts, Schema
 from xpreg.factor.footprint import require_memory
 from xpreg.factor.recoding import Recoding
-from xpreg.linalg import column_norms
+
+
+class Purpose(Enum):
+    """What a factor is for. One that serves less may take a pass less."""
+
+    ANY_SOLUTION = auto()
+    #: That of its own rows, with an intercept and no penalty.
+    LEAST_SQUARES = auto()
+    #: The same, which refinement will mend if the factor has an `error`.
+    REFINEMENT = auto()
 
 
 class DegreesOfFreedom(NamedTuple):
@@ -45,10 +55,7 @@ class Factor:
         cls, backend: Backend, rows: Array, shift: Array, counts: Counts, error: float = 0.0
     ) -> Factor:
         """By Householder QR of any matrix that has the Gram matrix of Z."""
-        R = backend.qr_r(rows) if rows.shape[0] > 1 else rows
-        split = 1 + counts.schema.n_features
-        if R.shape[0] > split + 1:
-            R = backend.xp.concat([R[:split, :], column_norms(backend, R[split:, :])[None, :]])
+        R = backend.leading_r(rows, 1 + counts.schema.n_features) if rows.shape[0] > 1 else rows
         return cls(backend, R, shift, counts, error)
 
     @classmethod
@@ -89,13 +96,20 @@ class Factor:
     @property
     def centred_norms(self) -> Array:
         """The norm of each column of √weights · ([X, y] − means)."""
-        return column_norms(self.backend, self.R[1:, 1:])
+        return self.backend.column_norms(self.R[1:, 1:])
 
     def rows_about(self, origin: Array) -> Array:
         """R as it would be with `origin` as the shift. Only its first row changes."""
         xp, R = self.backend.xp, self.R
         first = xp.concat([R[0, :1], R[0, 1:] + R[0, 0] * (self.shift - origin)])
         return xp.concat([first[None, :], R[1:, :]])
+
+    def through(self, coef: Array, shifted_intercept: Array, residual_norm: Array) -> Factor:
+        """With this as its least-squares solution: QᵀY = R · [shifted_intercept; coef]."""
+        xp, split = self.backend.xp, 1 + self.n_features
+        QtY = self.R[:split, :split] @ xp.concat([shifted_intercept[None, :], coef])
+        targets = xp.concat([QtY, residual_norm[None, :]])
+        return replace(self, R=xp.concat([self.R[:, :split], targets], axis=1))
 
     def merge(self, other: Factor) -> Factor:
         """The factor of both sides' rows: that of [R₁; R₂], as R₁ᵀR₁ + R₂ᵀR₂ is their ZᵀZ."""
@@ -108,7 +122,7 @@ class Factor:
         heavy, light = heavy.on(backend), light.on(backend)
         require_memory(backend, heavy.R.shape[0] + light.R.shape[0], counts.schema)
         with backend.scope(), threads.for_algebra(self.R.shape[1]):
-            rows = backend.xp.concat([heavy.R, light.rows_about(heavy.shift)])
+            rows = _interleaved(backend, heavy.R, light.rows_about(heavy.shift))
             error = max(heavy.error, light.error)
             return Factor.from_rows(backend, rows, heavy.shift, counts, error)
 
@@ -142,6 +156,14 @@ class Factor:
         # JAX would unpickle its own float64 arrays as float32.
         copy = self.on(HOST)
         return _restore, (self.backend, copy.R, copy.shift, self.counts, self.error)
+
+
+def _interleaved(backend: Backend, first: Array, second: Array) -> Array:
+    """The rows of two triangles in turn, which leaves the zeros below a staircase to be skipped."""
+    xp = backend.xp
+    if first.shape != second.shape:
+        return xp.concat([first, second])
+    return xp.reshape(xp.concat([first, second], axis=1), (-1, first.shape[1]))
 
 
 def _restore(backend: Backend, R: Array, shift: Array, counts: Counts, error: float) -> Factor:

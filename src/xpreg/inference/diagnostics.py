@@ -13,7 +13,7 @@ from xpreg.backends import HOST, Floats, Mask, to_host
 from xpreg.errors import InferenceError
 from xpreg.factor import Factor, ReducedProblem
 from xpreg.inference.identification import Identification
-from xpreg.linalg import column_norms, row_norms
+from xpreg.linalg import row_norms
 from xpreg.solve import Solution, System
 
 #: From an exact factor, a leverage this near to 1 is 1.
@@ -109,7 +109,7 @@ class Diagnostics:
         total = self.solution.total_norm
         if not self.solution.fit_intercept and (centred := self.centred) is not None:
             with self._scope():
-                total = to_host(column_norms(centred.backend, centred.c))
+                total = to_host(centred.backend.column_norms(centred.c))
         return share_of(self.solution.residual_norm, total) ** 2
 
     def share_explained(self) -> Floats:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from xpreg.backends import to_host
 from xpreg.data import Source
 from xpreg.errors import InputError, InputTypeError
-from xpreg.factor import Factor, ReducedProblem, factorise, factorise_folds
-from xpreg.linalg import column_norms
+from xpreg.factor import Factor, Purpose, ReducedProblem, factorise, factorise_folds
 from xpreg.solve import refine
 from xpreg.solve.estimate import Estimate
 from xpreg.solve.problem import Problem, Solver
@@ -47,11 +46,14 @@ class ClosedForm(Solver):
         if n_folds := problem.penalty.n_folds:
             factor, folds = factorise_folds(source, n_folds)
         else:
-            # A quicker factor is exact at just one solution: with an intercept and no penalty.
-            plain = problem.fit_intercept and problem.penalty.is_zero
-            solution_only = plain and not problem.needs_exact_factor
-            factor, folds = factorise(source, solution_only=solution_only), []
+            factor, folds = factorise(source, self._purpose(source, problem)), []
         return self.solve_factor(factor, problem, folds, source)
+
+    def _purpose(self, source: Source, problem: Problem) -> Purpose:
+        if not problem.fit_intercept or not problem.penalty.is_zero or problem.needs_exact_factor:
+            return Purpose.ANY_SOLUTION
+        refines = self.refine is not False and refine.is_cheap(source)
+        return Purpose.REFINEMENT if refines else Purpose.LEAST_SQUARES
 
     def solve_factor(
         self,
@@ -66,8 +68,13 @@ class ClosedForm(Solver):
         refiner = functools.partial(self._refine, source)
         estimate, penalty, path = problem.penalty.solve(reduced, folds, refiner)
 
+        if estimate.is_refined and factor.error and reduced.resolved is None:
+            factor = factor.through(
+                estimate.coef, estimate.shifted_intercept, estimate.residual_norm
+            )
+
         coef = to_host(estimate.coef)
-        total_norm = to_host(column_norms(factor.backend, reduced.c))
+        total_norm = to_host(factor.backend.column_norms(reduced.c))
         shifted = None
         if problem.fit_intercept:
             shifted = ShiftedIntercept(to_host(factor.shift), to_host(estimate.shifted_intercept))
@@ -93,6 +100,6 @@ class ClosedForm(Solver):
             return None
         wanted = self.refine
         if wanted is None:
-            wanted = source.in_memory and refine.is_worthwhile(system)
+            wanted = source.in_memory and refine.is_worthwhile(source, system)
         columns = system.reduced.factor.schema.columns
         return refine.refine(source.recoded(columns), system) if wanted else None

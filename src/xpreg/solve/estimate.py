@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from xpreg.backends import Array
 from xpreg.factor import ReducedProblem
-from xpreg.linalg import column_norms
 
 
 class Estimate(NamedTuple):
@@ -17,10 +16,11 @@ class Estimate(NamedTuple):
     #: The intercept of y − shift on X − shift, for the factor's shift.
     shifted_intercept: Array
     residual_norm: Array
+    is_refined: bool = False
 
     @classmethod
     def at(cls, reduced: ReducedProblem, coef: Array) -> Estimate:
         """What goes with these slopes, as well as the factor alone gives it."""
         offset, d = reduced.factor.offset, reduced.n_features
-        residual_norm = column_norms(reduced.backend, reduced.c - reduced.A @ coef)
+        residual_norm = reduced.backend.column_norms(reduced.c - reduced.A @ coef)
         return cls(coef, reduced.intercept(coef), offset[d:] - offset[:d] @ coef, residual_norm)

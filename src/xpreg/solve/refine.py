@@ -7,48 +7,71 @@ only slow the steps: where they end depends on the gradient alone. See docs/nume
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from xpreg import compensated
 from xpreg.backends import Array, Backend
+from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.compensated import Pair, SlicedMatrix
-from xpreg.data import EPSILON, ROUNDOFF, Source
+from xpreg.data import EPSILON, ROUNDOFF, Override, Rows, Source
 from xpreg.design import Block
-from xpreg.linalg import column_norms, nonzero
+from xpreg.factor.gram import FLOAT64
+from xpreg.linalg import nonzero
 from xpreg.solve.estimate import Estimate
 from xpreg.solve.system import System
 
 #: Up to this many values, refining costs too little to ask whether it is needed.
 _FREE = 5_000
-#: Up to this many, it takes some milliseconds, which lost digits are worth.
-_AFFORDABLE = 2_000_000
-#: A factor on the error that is worth a pass: two digits.
-_NOTABLE_LOSS = 100
+#: Up to this many, it takes some milliseconds: on the array API, and compiled.
+_AFFORDABLE, _AFFORDABLE_COMPILED = 2_000_000, 10_000_000
+#: Factors on the error that are worth those milliseconds, and that are worth a pass at any size.
+_NOTABLE_LOSS, _GREAT_LOSS = 100, 1e7
+#: For more targets, a compiled pass costs many times what the Gram pass does.
+_FEW_TARGETS = 8
 _MOST_STEPS = 8
+#: What the compiled kernel spends on each value, for each target.
+_OPERATIONS = 24
 #: A relative error that not even a cancelling intercept shows.
 _NEGLIGIBLE = 1e-22
+#: A parameter's relative error that hardly ever changes its rounding.
+_INVISIBLE = EPSILON / 16
 #: Columns within this factor of 1 have slices whose products stay in range.
 _SAFE_SPAN = 1e100
 
 
-def is_worthwhile(system: System) -> bool:
+def is_cheap(source: Source) -> bool:
+    """Whether a pass takes no longer than a few Gram passes, or than some milliseconds."""
+    if not isinstance(source, Rows) or source.compiled is None:
+        return False
+    schema = source.schema
+    n_values = len(source) * (1 + schema.n_features) * schema.n_targets
+    return schema.n_targets <= _FEW_TARGETS or n_values <= _AFFORDABLE_COMPILED
+
+
+def is_worthwhile(source: Source, system: System) -> bool:
     backend, xp, reduced = system.backend, system.backend.xp, system.reduced
-    schema = reduced.factor.schema
-    n_values = reduced.factor.counts.n_rows * (schema.n_augmented + 4 * schema.n_targets)
-    if n_values > _AFFORDABLE:
+    factor, schema = reduced.factor, reduced.factor.schema
+    n_values = factor.counts.n_rows * (schema.n_augmented + 4 * schema.n_targets)
+    cheap = is_cheap(source)
+    if n_values > _AFFORDABLE and not cheap:
         return False
     if n_values <= _FREE and schema.dtype == "float64":
         return True
+    if cheap and 0 < factor.error < ROUNDOFF["float32"]:
+        return True  # The factor may have left its residual pass to this one.
     # The slopes are good to κ² ε. The intercept, mean(y) − mean(X) · coef, may cancel besides.
     terms = xp.abs(reduced.centre[: schema.n_features]) @ xp.abs(system.coef)
     cancellation = xp.max(terms / nonzero(backend, xp.abs(reduced.intercept(system.coef))))
     magnified = system.amplification**2 * max(1.0, float(cancellation))
-    return magnified > _NOTABLE_LOSS and magnified * EPSILON > ROUNDOFF[schema.dtype] / 8
+    ill_conditioned = system.amplification**2 * FLOAT64.one_pass > 1
+    least = _NOTABLE_LOSS if n_values <= _AFFORDABLE_COMPILED or ill_conditioned else _GREAT_LOSS
+    return magnified > least and magnified * EPSILON > ROUNDOFF[schema.dtype] / 8
 
 
 def refine(source: Source, system: System) -> Estimate | None:
     """The solution to its last digits, or None where products would leave float64's range."""
     backend, xp, factor = system.backend, system.backend.xp, system.reduced.factor
-    sizes = nonzero(backend, column_norms(backend, factor.rows_about(xp.zeros_like(factor.shift))))
+    sizes = nonzero(backend, backend.column_norms(factor.rows_about(xp.zeros_like(factor.shift))))
     if not xp.all((sizes < _SAFE_SPAN) & (sizes > 1 / _SAFE_SPAN)):
         return None
     # The parameters are [b; w] in y − shift ≈ b + (X − shift) w. Without an intercept, the shift,
@@ -59,9 +82,12 @@ def refine(source: Source, system: System) -> Estimate | None:
     parameters = Pair(start, xp.zeros_like(start))
     # One step leaves at most this share of the error.
     contraction = min(1.0, 16 * EPSILON * system.amplification**2)
+    n_sums = math.prod(start.shape)
+    override = Override(_compiled_gradient, _OPERATIONS * n_sums, n_sums)
     previous = math.inf
     for _ in range(_MOST_STEPS):
-        exact, rss = source.reduce(_gradient_kernel, shift, parameters, combine=_add)
+        arrays = shift, parameters
+        exact, rss = source.reduce(_gradient_kernel, *arrays, combine=_add, override=override)
         if system.alpha:  # At the solution the two terms cancel.
             exact = compensated.subtract(
                 exact, _penalty_gradient(backend, system.alpha, parameters)
@@ -77,12 +103,13 @@ def refine(source: Source, system: System) -> Estimate | None:
         step = xp.concat([b_step, w_step])
         parameters = compensated.add(parameters, Pair(step))
         if system.alpha == 0:  # A Newton step lowers the rss by gradient · step.
-            rss = xp.clip(rss - xp.sum(downhill * step, axis=0), 0.0, None)
-        if size * contraction < _NEGLIGIBLE or size > previous / 4:
+            rss = xp.maximum(rss - xp.sum(downhill * step, axis=0), xp.zeros_like(rss))
+        left = size * contraction
+        if left < _NEGLIGIBLE or size > previous / 4 or _cannot_show(system, left, coef):
             break
         previous = size
     intercept = _intercept(backend, shift, parameters)
-    return Estimate(parameters.high[1:, :], intercept, parameters.high[0, :], xp.sqrt(rss))
+    return Estimate(parameters.high[1:, :], intercept, parameters.high[0, :], xp.sqrt(rss), True)
 
 
 def _penalty_gradient(backend: Backend, alpha: float, parameters: Pair) -> Pair:
@@ -102,8 +129,19 @@ def _relative_size(system: System, step: Array, coef: Array) -> float:
     return float(xp.max(norms * xp.abs(step) / scale))
 
 
+def _cannot_show(system: System, error: float, coef: Array) -> bool:
+    """Whether an error of this `_relative_size` is far below the last digit of every parameter."""
+    xp, reduced = system.backend.xp, system.reduced
+    sizes = reduced.norms[:, None] * xp.abs(coef)
+    bound = error / _INVISIBLE * xp.max(sizes, axis=0)
+    reach = xp.sum(xp.abs(reduced.centre[: coef.shape[0]]) / nonzero(system.backend, reduced.norms))
+    return bool(xp.all(bound <= sizes) and xp.all(bound * reach <= xp.abs(reduced.intercept(coef))))
+
+
 def _intercept(backend: Backend, shift: Array, parameters: Pair) -> Array:
     """The prediction at X = 0: [1, −shift[:d]] · parameters + shift[d:]."""
+    if backend.compiled is not None:
+        return cast(Array, backend.compiled.prediction_at_zero(shift, *parameters))
     xp, d = backend.xp, parameters.high.shape[0] - 1
     row = xp.concat([xp.ones_like(shift[:1]), -shift[:d]])[None, :]
     sliced = SlicedMatrix.of(backend, Pair(row), compensated.slice_bits(d + 1))
@@ -135,3 +173,10 @@ def _gradient_kernel(
     if weights is not None:
         weighted = compensated.multiply(backend, Pair(weights), residual, bits)
     return F.rmatvec(backend, weighted), xp.sum(weighted.high * residual.high, axis=0)
+
+
+def _compiled_gradient(
+    kernels: Kernels, rows: StoredRows, shift: Array, parameters: Pair
+) -> tuple[Pair, Array]:
+    high, low, rss = kernels.gradient(rows, shift, *parameters)
+    return Pair(high, low), rss

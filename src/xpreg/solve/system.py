@@ -8,7 +8,7 @@ import math
 from xpreg.backends import Array
 from xpreg.data import EPSILON
 from xpreg.factor import ReducedProblem
-from xpreg.linalg import column_norms, least_singular_value
+from xpreg.linalg import least_singular_value
 
 
 class System:
@@ -64,7 +64,7 @@ class System:
         """About how much the solve magnifies rounding: 1/σ of the system with unit columns."""
         if self._size == 0:
             return 1.0
-        norms = column_norms(self.backend, self.triangle)
+        norms = self.backend.column_norms(self.triangle)
         return 1 / max(EPSILON, least_singular_value(self.backend, self.triangle, norms))
 
     def require_resolved(self) -> None:

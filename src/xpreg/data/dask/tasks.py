@@ -12,9 +12,8 @@ from xpreg.imports import loaded
 
 
 def is_collection(value: object) -> bool:
-    dask = loaded("dask")
-    shaped = dask is not None and hasattr(type(value), "shape") and hasattr(type(value), "dask")
-    return shaped and bool(dask.is_dask_collection(value))
+    shaped = hasattr(type(value), "shape") and hasattr(type(value), "dask")
+    return shaped and (dask := loaded("dask")) is not None and bool(dask.is_dask_collection(value))
 
 
 def is_frame(collection: Any) -> bool:

@@ -1,0 +1,55 @@
+from typing import TypeAlias
+
+from xpreg.backends.arrays import Floats, HostArray, Integers
+
+_Rows: TypeAlias = tuple[tuple[HostArray, ...], tuple[HostArray, ...], tuple[HostArray, ...]]
+
+def instruction_sets() -> tuple[str, ...]: ...
+def moments(
+    instructions: int,
+    rows: _Rows,
+    shift: Floats,
+    matrix: Floats | None,
+    n_directions: int,
+    which: int,
+    in_float32: bool,
+    products: Floats,
+    squares: Floats,
+    /,
+) -> None: ...
+def gradient(
+    instructions: int,
+    rows: _Rows,
+    shift: Floats,
+    high: Floats,
+    low: Floats,
+    gradient_high: Floats,
+    gradient_low: Floats,
+    rss: Floats,
+    /,
+) -> None: ...
+def sweep(
+    instructions: int,
+    rows: _Rows,
+    order: Integers,
+    batch_size: int,
+    rates: Floats,
+    loss: int,
+    setting: float,
+    alpha: float,
+    has_intercept: bool,
+    theta: Floats,
+    /,
+) -> None: ...
+def count_weights(instructions: int, weights: HostArray, counts: Floats, /) -> None: ...
+def column_norms(instructions: int, matrix: HostArray, norms: Floats, /) -> None: ...
+def qr(
+    instructions: int, matrix: HostArray, n_reflections: int, n_rows: int, R: Floats, /
+) -> None: ...
+def cholesky(instructions: int, matrix: HostArray, R: Floats, /) -> None: ...
+def inverse_norm(
+    instructions: int, R: Floats, scale: Floats, probes: Floats, norm: Floats, /
+) -> None: ...
+def solve_upper(
+    instructions: int, R: Floats, right: HostArray, transpose: bool, solution: Floats, /
+) -> None: ...

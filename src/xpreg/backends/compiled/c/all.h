@@ -1,0 +1,25 @@
+/* Every kernel, compiled for the instruction set of the file that includes this. */
+
+#include "tile.h"
+
+#include "norms.h"
+
+#include "gradient.h"
+#include "moments.h"
+#include "qr.h"
+#include "sweep.h"
+#include "triangle.h"
+#include "weights.h"
+
+const Kernels KERNELS = {
+    .name = NAME,
+    .moments = moments,
+    .gradient = gradient,
+    .sweep = sweep,
+    .count_weights = count_weights,
+    .column_norms = column_norms,
+    .qr = qr,
+    .cholesky = cholesky,
+    .solve_upper = solve_upper,
+    .inverse_norm = inverse_norm,
+};

@@ -1,0 +1,169 @@
+"""The C kernels as functions of arrays. The files in `c/` have the equations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xpreg.backends.arrays import Floats, HostArray, Integers
+
+#: Best first, or None without the extension.
+INSTRUCTION_SETS: tuple[str, ...] | None
+try:
+    from xpreg.backends.compiled import _native
+except ImportError:
+    INSTRUCTION_SETS = None
+else:
+    INSTRUCTION_SETS = _native.instruction_sets()
+
+#: An ndarray that stands for a backend's array.
+Native: TypeAlias = Any
+
+# These follow the enumerations in `c/kernels.h`.
+_PRODUCTS = ("all", "cross", "own")
+_LOSSES = ("squared", "Huber", "log cosh", "quantile")
+
+#: Past this many products BLAS takes over, whose threads share one matrix of sums. With NEON,
+#: BLAS may have a matrix unit, and the kernel has not been timed.
+_MOST_PRODUCTS = {"avx512": 1_500_000, "avx2": 1_500_000, "neon": 5_000}
+#: So many targets' sums stay in the cache.
+_TARGETS_AT_ONCE = 8
+
+
+class StoredRows(NamedTuple):
+    """The arguments as they lie in memory, each as vectors and matrices side by side."""
+
+    X: tuple[HostArray, ...]
+    y: tuple[HostArray, ...]
+    weights: tuple[HostArray, ...]
+
+
+def is_readable(array: HostArray) -> bool:
+    return array.dtype.char in "dflqihbLQIHB?" and array.dtype.isnative
+
+
+def _packed(array: Native) -> Floats:
+    return np.ascontiguousarray(array, dtype=np.float64)
+
+
+def _by_rows(R: Native) -> Native:
+    return R if R.strides[1] == 8 and R.itemsize == 8 else _packed(R)
+
+
+def _columns(pieces: tuple[HostArray, ...]) -> list[HostArray]:
+    return [column for piece in pieces for column in piece.reshape(len(piece), -1).T]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """For one instruction set."""
+
+    number: int
+    name: str
+
+    def beats_blas(self, n_products: int) -> bool:
+        """For a pass that sums so many products of columns."""
+        return n_products <= _MOST_PRODUCTS[self.name]
+
+    def moments(
+        self,
+        rows: StoredRows,
+        shift: Native,
+        matrix: Native | None = None,
+        which: Literal["all", "cross", "own"] = "all",
+    ) -> tuple[Native, Native]:
+        """Of Z = [F, Y] or, given a matrix, of [F, W] for W = [U, E] = [0, Y] + F · matrix.
+
+        The products are [F, U]ᵀ[F, W] for "all", [F, U]ᵀW for "cross" and UᵀW for "own". With
+        them comes the diagonal of EᵀE. Under a float32 shift, "all" multiplies in float32.
+        """
+        n_targets = sum(1 if piece.ndim == 1 else piece.shape[1] for piece in rows.y)
+        split = 1 + len(shift) - n_targets
+        n_directions = 0 if matrix is None else matrix.shape[1] - n_targets
+        height = split * (which != "own") + n_directions
+        width = split * (which == "all") + n_directions + n_targets
+        sums = np.zeros((height, width)), np.zeros(n_targets)
+        arrays = _packed(shift), None if matrix is None else _packed(matrix)
+        settings = n_directions, _PRODUCTS.index(which), which == "all" and shift.itemsize == 4
+        _native.moments(self.number, rows, *arrays, *settings, *sums)
+        return sums
+
+    def gradient(
+        self, rows: StoredRows, shift: Native, high: Native, low: Native
+    ) -> tuple[Native, Native, Native]:
+        """Fᵀ · weights · residual at the parameters high + low, as two parts, and the rss."""
+        d, n_targets = high.shape[0] - 1, high.shape[1]
+        if n_targets <= _TARGETS_AT_ONCE or not len(rows.y[0]):
+            sums = np.zeros(high.shape), np.zeros(high.shape), np.zeros(n_targets)
+            _native.gradient(self.number, rows, _packed(shift), _packed(high), _packed(low), *sums)
+            return sums
+        columns, parts = _columns(rows.y), []
+        for start in range(0, n_targets, _TARGETS_AT_ONCE):
+            some = slice(start, start + _TARGETS_AT_ONCE)
+            own_rows = rows._replace(y=tuple(columns[some]))
+            own_shift = np.concat([shift[:d], shift[d:][some]])
+            parts.append(self.gradient(own_rows, own_shift, high[:, some], low[:, some]))
+        highs, lows, squares = zip(*parts, strict=True)
+        return np.hstack(highs), np.hstack(lows), np.concat(squares)
+
+    def prediction_at_zero(self, shift: Native, high: Native, low: Native) -> Native:
+        """Of y, at X = 0: minus the residual of a row of zeros, which is that row's gradient."""
+        row, d = np.zeros((1, len(shift))), high.shape[0] - 1
+        rows = StoredRows((row[:, :d],), (row[:, d:],), ())
+        return 0.0 - self.gradient(rows, shift, high, low)[0][0]
+
+    def sweep(
+        self,
+        rows: StoredRows,
+        theta: Native,
+        order: Integers,
+        batch_size: int,
+        rates: Floats,
+        *,
+        target: int,
+        loss: str,
+        setting: float,
+        alpha: float,
+        has_intercept: bool,
+    ) -> Native:
+        """θ after one step of plain descent for each `batch_size` positions of `order`."""
+        rows, theta = rows._replace(y=(_columns(rows.y)[target],)), np.array(theta, np.float64)
+        plan = np.ascontiguousarray(order, np.int64), batch_size, _packed(rates)
+        rule = _LOSSES.index(loss), setting, alpha, has_intercept
+        _native.sweep(self.number, rows, *plan, *rule, theta)
+        return theta
+
+    def count_weights(self, weights: HostArray) -> Native:
+        """How many are invalid, how many are positive, and the sum of the logarithms of those."""
+        counts = np.zeros(3)
+        _native.count_weights(self.number, weights, counts)
+        return counts
+
+    def column_norms(self, matrix: Native) -> Native:
+        norms = np.zeros(matrix.shape[1])
+        _native.column_norms(self.number, matrix, norms)
+        return norms
+
+    def qr_r(self, matrix: Native, leading: int) -> Native:
+        """R's first `leading` rows and, if it has more, a row of their columns' norms."""
+        n_reflections, n_rows = min(leading, *matrix.shape), min(leading + 1, *matrix.shape)
+        R = np.zeros((n_rows, matrix.shape[1]))
+        _native.qr(self.number, matrix, n_reflections, n_rows, R)
+        return R
+
+    def cholesky(self, matrix: Native) -> Native | None:
+        R = np.zeros(matrix.shape)
+        _native.cholesky(self.number, matrix, R)
+        return R if R[-1, -1] > 0 else None
+
+    def inverse_norm(self, R: Native, scale: Native, probes: Native) -> float:
+        norm = np.zeros(1)
+        _native.inverse_norm(self.number, _by_rows(R), _packed(scale), probes, norm)
+        return norm.item()
+
+    def solve_upper(self, R: Native, right: Native, transpose: bool) -> Native:
+        solution = np.zeros(right.shape)
+        _native.solve_upper(self.number, _by_rows(R), right, transpose, solution)
+        return solution
