@@ -44,7 +44,7 @@ def fit(
     :param loss: one of `xpreg.losses`.
     :param solver: by default `ClosedForm` for squared loss, else `GradientDescent`.
     :param backend: "numpy", "cupy", "jax" or "torch" sends X there block by block, and results
-        live there. None computes where X lives.
+        live there. None computes where X lives, and on a CPU with NumPy's kernels.
     :param cov_type: "classical", "HC0" to "HC3", or "cluster".
     :param groups: a label for each row, for ``cov_type="cluster"``.
     :param missing: "raise", or "drop" to leave out each row with a missing value.
@@ -75,7 +75,7 @@ def fit_batches(
         errors read it again, so they refuse a one-shot iterator.
     """
     job = Job.plan(fit_intercept, alpha, loss, solver, cov_type, groups, progress)
-    reading = Reading(backend, missing, reference_level=job.problem.fit_intercept)
+    reading = job.reading(backend, missing)
     again = job.solver.rereads or (f"cov_type={cov_type!r}" if job.covariance.is_robust else None)
     with job.row_progress() as bar:
         return job.run(Stream(batches, reading, groups, again, bar), missing)
@@ -126,6 +126,10 @@ class Job:
             raise InferenceError(f"No {covariance.name} standard errors for this fit: {reason}.")
         return cls(problem, solver, covariance, progress)
 
+    def reading(self, backend: str | None, missing: str) -> Reading:
+        views = backend is None and self.problem.loss.is_built_in
+        return Reading(backend, missing, reference_level=self.problem.fit_intercept, views=views)
+
     def row_progress(self) -> Progress:
         return Progress(False if self.solver.shows_progress else self.progress, "rows")
 
@@ -136,7 +140,7 @@ class Job:
             raise InputError(
                 f"cov_type={self.covariance.name!r} needs groups=, a label for each row."
             )
-        reading = Reading(backend, missing, reference_level=self.problem.fit_intercept)
+        reading = self.reading(backend, missing)
         with self.row_progress() as bar:
             source = open_source(X, y, weights, groups, reading=reading, progress=bar)
             return self.run(source, missing)
@@ -146,7 +150,7 @@ class Job:
             solution = self.solver.solve(source, self.problem, self.progress)
             covariance = self.covariance.estimate(source, solution)
         solution.warn_of_dependent_columns()
-        result = Fit(solution, source.backend, missing, covariance)
+        result = Fit(solution, source.home, missing, covariance)
         if solution.failure:
             raise ConvergenceError(solution.failure, result)
         return result

@@ -19,7 +19,7 @@ import numpy as np
 
 import xpreg
 from xpreg import backends, losses
-from xpreg.backends import to_host
+from xpreg.backends import compiled, to_host
 from xpreg.data import Column
 from xpreg.data.files.batches import read_features
 from xpreg.data.files.formats import Piece
@@ -154,13 +154,14 @@ def predict(
 
 @command.command("backends")
 def list_backends() -> None:
-    """List the array libraries that are installed, and their devices."""
+    """List the array libraries that are installed, their devices, and the CPU kernels in use."""
     for name in backends.NAMES:
         try:
             found = ", ".join(backends.devices(name)) or "installed, but finds no device"
         except MissingDependencyError:
             found = "not installed"
         click.echo(f"{name:6} {found}")
+    click.echo(f"CPU kernels: {compiled.describe()}")
 
 
 def _loss(name: str, quantile: float | None, delta: float | None) -> losses.Loss:

@@ -74,7 +74,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             resumable=isinstance(loss, Squared),
         )
         result = job.run_on_data(
-            X, y, weights, groups=None, backend=self._backend_for(X), missing="raise"
+            X, y, weights, groups=None, backend=self._backend_for(X, y, weights), missing="raise"
         )
         validate_data(self, X, y, skip_check_array=True)
         return self._adopt(result)
@@ -87,7 +87,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         _require_target(y)
         X, y, weights = by_position(X, y, _as_weights(sample_weight, X))
         if first:
-            statistics = SufficientStats.from_data(X, y, weights, backend=self._backend_for(X))
+            statistics = SufficientStats.from_data(
+                X, y, weights, backend=self._backend_for(X, y, weights)
+            )
         else:
             earlier = getattr(self, "_statistics", None) or SufficientStats.from_fit(self.result_)
             statistics = earlier.updated(X, y, weights)
@@ -117,9 +119,11 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.array_api_support = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
 
-    def _backend_for(self, X: Any) -> str | None:
+    def _backend_for(self, X: Any, *others: Any) -> str | None:
+        """In scikit-learn everything follows X. On the host it need not be told to."""
         home = backends.of(X)
-        return home.name if self.backend is None and home is not None else self.backend
+        on_host = all(place.on_host for place in map(backends.of, (X, *others)) if place)
+        return home.name if self.backend is None and home and not on_host else self.backend
 
     def _adopt(self, result: Fit, statistics: SufficientStats | None = None) -> Self:
         # Unlike the fit, the statistics keep the declared levels that have no rows yet.

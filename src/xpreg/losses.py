@@ -54,6 +54,11 @@ class Loss(ABC):
         """None means that the smoothing follows the residuals' scale."""
         return 1.0
 
+    @property
+    def is_built_in(self) -> bool:
+        """Any other may be written for one library's arrays, and no compiled kernel knows it."""
+        return type(self) in (Squared, Huber, LogCosh, Quantile)
+
     def for_target(self, target: int) -> Loss:
         """The loss of one target among several."""
         return self

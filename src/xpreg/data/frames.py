@@ -26,7 +26,8 @@ _FLOATS = {"Float16": "float16", "Float32": "float32", "Float64": "float64"}
 
 def is_frame(value: object) -> bool:
     """Whether `value` is a frame or series, without importing any frame library."""
-    return _is_frame_class(value.__class__)  # Unlike `type`, this sees through a proxy.
+    own: Any = value.__class__  # Unlike `type`, this sees through a proxy.
+    return _is_frame_class(own)
 
 
 @functools.lru_cache(64)
@@ -176,7 +177,7 @@ class Frame(Table):
 
     @functools.cached_property
     def in_place(self) -> bool:  # type: ignore[override]
-        return all(view is not None and is_readable(view) for view in self._views)
+        return all(map(is_readable, self._views))
 
     def pieces(self, rows: Index) -> tuple[HostArray, ...]:
         pieces, key = [], as_key(rows)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpreg import backends
-from xpreg.backends import Array, Backend, to_host
+from xpreg.backends import HOST, Array, Backend, to_host
 from xpreg.data import dask, frames, levels, totals
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
@@ -35,10 +35,17 @@ class Reading:
     declared_levels: bool = False
     #: Leave symbolic arrays and gradient records as they are.
     differentiable: bool = False
+    #: Compute on NumPy views of another library's arrays, where they lie in the host's memory.
+    views: bool = False
 
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop'; got {self.missing!r}.")
+
+    def following(self, first: Rows) -> Reading:
+        """For further parts of the same source."""
+        views = first.backend != first.home
+        return replace(self, backend=first.home, like=first.schema, views=views)
 
 
 def open_rows(
@@ -67,11 +74,16 @@ def open_rows(
     elif like is None:
         tables["X"] = _first_coding(tables["X"], reading)
     _check_shapes(tables, None if labels is None else len(labels.labels), like)
-    backend = _common_backend(tables, given, reading.backend)
+    home = _common_backend(tables, given, reading.backend)
+    typed_y = "y" in tables and tables["y"].home == tables["X"].home
+    backend = home
+    if home == HOST or (reading.views and home.on_host):
+        tables, backend = _through_views(tables, home, reading)
     everything = range(tables["X"].n_rows)
     rows = Rows(
         backend,
-        _schema(tables["X"], tables.get("y"), backend, like, weak_y=isinstance(y, list | tuple)),
+        home,
+        _schema(tables, home, like, typed_y=typed_y and not isinstance(y, list | tuple)),
         tables["X"],
         tables.get("y"),
         tables.get("sample_weight"),
@@ -168,11 +180,23 @@ def _common_backend(
     return home
 
 
+def _through_views(
+    tables: dict[str, Table], home: Backend, reading: Reading
+) -> tuple[dict[str, Table], Backend]:
+    """The tables to read, and the backend that computes. Later parts follow the first."""
+    viewed = {name: table.on_host() for name, table in tables.items()}
+    if home == HOST or reading.like or all(table.home is HOST for table in viewed.values()):
+        return viewed, HOST
+    return tables, home
+
+
 def _schema(
-    X: Table, y: Table | None, backend: Backend, like: Schema | None, *, weak_y: bool
+    tables: dict[str, Table], backend: Backend, like: Schema | None, *, typed_y: bool
 ) -> Schema:
+    """Only a `typed_y` can widen the results."""
+    X, y = tables["X"], tables.get("y")
     dtype = X.dtype or backend.integer_result
-    if y is not None and not weak_y and y.home == X.home:
+    if y is not None and typed_y:
         dtype = wider(dtype, y.dtype or backend.integer_result)
     if like is not None:
         return replace(like, roundoff=X.roundoff, dtype=dtype)

@@ -34,7 +34,7 @@ class Partitions(Source):
         samples = [dask.sample(named[name]) if name in named else None for name in given]
         declared = reading.declared_levels or reading.like is None
         empty = open_rows(*samples, reading=replace(reading, declared_levels=declared))
-        self.backend, self.schema = empty.backend, empty.schema
+        self.backend, self.home, self.schema = empty.backend, empty.home, empty.schema
         for column in self.schema.columns or ():
             if column.levels is not None and (
                 not column.levels or _UNKNOWN_LEVELS in column.levels
@@ -43,7 +43,7 @@ class Partitions(Source):
                     f"The levels of X's column {column.name!r} are unknown. "
                     "Call categorize() on the Dask frame first."
                 )
-        self._reading = replace(reading, backend=self.backend, like=self.schema)
+        self._reading = reading.following(empty)
         tasks = dask.partitions(named)
         absent = [None] * len(tasks["X"])
         self._parts = list(zip(*(tasks.get(name, absent) for name in given), strict=True))

@@ -39,6 +39,7 @@ class Rows(Source):
     """The rows at `index` of some tables in memory. Messages call row i `numbering[i]`."""
 
     backend: Backend
+    home: Backend
     schema: Schema
     X: Table
     y: Table | None
@@ -125,8 +126,9 @@ class Rows(Source):
 
     @property
     def in_place(self) -> bool:
-        """Whether `stored` copies nothing of X."""
-        return self.X.in_place and isinstance(self.index, range)
+        """Whether `stored` copies nothing."""
+        tables = self.X, self.y, self.weights
+        return isinstance(self.index, range) and all(t is None or t.in_place for t in tables)
 
     def snapshot(self) -> Rows:
         """A copy of the numbers, which knows neither levels nor remainders."""
@@ -182,10 +184,9 @@ class Rows(Source):
         """`reduce`, by a kernel that reads the rows where they lie."""
         n_columns, kernels = self.schema.n_augmented, self.compiled
         most, footprint = override.block_rows(len(self), n_columns), 16 * override.n_sums
-        if not (self.in_place and self.y is not None and self.y.in_place):
-            copied = self.schema.n_targets + 1 if self.in_place else n_columns
-            most = min(most, max(self.X.read_bytes, _COPIED_BYTES) // (8 * copied) + 1)
-            footprint += 8 * copied * most
+        if not self.in_place:
+            most = min(most, _COPIED_BYTES // (8 * n_columns) + 1)
+            footprint += 8 * n_columns * most
 
         def over_block(index: Index) -> T:
             result: T = override.kernel(kernels, self.stored(index), *arrays)

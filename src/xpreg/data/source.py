@@ -6,7 +6,7 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -28,7 +28,9 @@ LEAST_BLOCK_ROWS = 16
 class Source(ABC):
     """Rows in parts, each of which can be held in memory and read more than once."""
 
+    #: What computes, and what gets the results. They differ where NumPy reads another's memory.
     backend: Backend
+    home: Backend
     schema: Schema
     #: Whether all rows are one part, at hand. Then another pass costs only its arithmetic, the
     #: counts cost no pass, and no result has to be merged with another.
@@ -39,9 +41,12 @@ class Source(ABC):
         """Where the small results of a pass live."""
         return backends.algebra(self.backend, self.schema.n_augmented)
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> AbstractContextManager[object]:
         """The settings under which to compute on these rows."""
+        return HOST.scope() if self.backend is HOST else self._both_scopes()
+
+    @contextmanager
+    def _both_scopes(self) -> Iterator[None]:
         with self.backend.scope(), HOST.scope():
             yield
 
@@ -113,7 +118,7 @@ class Mapped(Source):
 
     def __init__(self, source: Source, change: Callable[[Rows], Rows], schema: Schema) -> None:
         self._source, self._change = source, change
-        self.backend, self.schema = source.backend, schema
+        self.backend, self.home, self.schema = source.backend, source.home, schema
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return self._source.map_parts(functools.partial(_changed, self._change, function), combine)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from xpreg.data import dask
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.combining import T, reduce_pairwise
+from xpreg.data.gathering import Gathering, is_worth_gathering
 from xpreg.data.groups import open_groups
 from xpreg.data.memory import ROLES, Reading, open_rows, require_target
 from xpreg.data.rows import Rows
@@ -37,8 +38,10 @@ class Batch(tuple[Any, ...]):
 class _Part(NamedTuple):
     place: str
     rows: Rows
-    #: Whether reading is slow enough that computing should go on meanwhile.
-    overlap: bool
+    #: The seconds that reading it took.
+    waited: float = 0.0
+    #: Whether nothing will write to its arrays.
+    owned: bool = False
 
 
 class Stream(Source):
@@ -78,24 +81,29 @@ class Stream(Source):
         first = next(parts, None)
         if first is None:
             raise InputError("batches is empty: it has no rows.")
-        self.backend, self.schema = first.rows.backend, first.rows.schema
-        self._reading = replace(self._reading, backend=self.backend, like=self.schema)
+        self.backend, self.home = first.rows.backend, first.rows.home
+        self.schema = first.rows.schema
+        self._reading = self._reading.following(first.rows)
         # A spent iterator, unlike a list, lets go of the first batch.
         self._started = itertools.chain(iter([first]), parts)
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
-        return reduce_pairwise(combine, self._results(function))
+        return reduce_pairwise(combine, self._results(function, _gathered(self._parts())))
 
     def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
         def advance(rows: Rows) -> None:
             nonlocal state
             state = function(state, rows)
 
-        for _ in self._results(advance):
+        for _ in self._results(advance, self._parts()):
             pass
         return state
 
-    def _results(self, function: Callable[[Rows], T]) -> Iterator[T]:
+    def _parts(self) -> Iterator[_Part]:
+        parts, self._started = self._started or self._read(), None
+        return parts
+
+    def _results(self, function: Callable[[Rows], T], parts: Iterator[_Part]) -> Iterator[T]:
         """Reading stays on the caller's thread, as database cursors need; computing may leave."""
 
         def compute(part: _Part) -> T:
@@ -104,19 +112,19 @@ class Stream(Source):
             self._progress.advance(len(part.rows))
             return result
 
-        parts, self._started = self._started or self._read(), None
         running: Future[T] | None = None
         with ThreadPoolExecutor(1, thread_name_prefix="xpreg-stream") as worker:
             while True:
                 with self.backend.callers_scope():
                     part = next(parts, None)
+                    kept = None if part is None else _for_overlap(part)
                 if running is not None:
                     yield running.result()
                     running = None
                 if part is None:
                     return
-                if part.overlap:
-                    running = worker.submit(compute, part)
+                if kept is not None:
+                    running = worker.submit(compute, kept)
                 else:
                     yield compute(part)
 
@@ -140,10 +148,10 @@ class Stream(Source):
                     and owned
                     and n_rows * rows.schema.n_augmented <= _HELD_VALUES
                 ):
-                    self._held.append(_Part(place, rows, overlap=False))
+                    self._held.append(_Part(place, rows))
                 else:
                     self._held = None
-                yield _hand_over(place, rows, waited, owned=owned)
+                yield _Part(place, rows, waited, owned)
             clock = time.perf_counter()
         self._check_length(n_rows)
         mismatches.require_one_order()
@@ -196,12 +204,37 @@ def _length(value: Any) -> int | None:
     return len(value) if hasattr(value, "__len__") and shape is None else None
 
 
-def _hand_over(place: str, rows: Rows, waited: float, *, owned: bool) -> _Part:
-    """A reader may refill its buffer, so overlap takes a copy, where the wait pays for one."""
-    if owned:
-        return _Part(place, rows, overlap=True)
+def _gathered(parts: Iterator[_Part]) -> Iterator[_Part]:
+    """Runs of small parts as one. Only their sizes decide, so timing changes nothing."""
+    gathering, first_place, place, waited = None, "", "", 0.0
+    for part in parts:
+        small = is_worth_gathering(part.rows)
+        if gathering is not None and not (small and gathering.has_room_for(part.rows)):
+            yield _Part(place, gathering.rows(), owned=waited > _HANDOVER_SECONDS)
+            gathering = None
+        if not small:
+            yield part
+            continue
+        if gathering is None:
+            gathering, first_place, waited = Gathering(part.rows), part.place, 0.0
+        with located(part.place):
+            gathering.add(part.rows)
+        place = first_place if part.place == first_place else f"{first_place} to {part.place}"
+        waited += part.waited
+    if gathering is not None:
+        yield _Part(place, gathering.rows())
+
+
+def _for_overlap(part: _Part) -> _Part | None:
+    """The part, to compute on while the next is read, or None where that would not pay.
+
+    A reader may refill its buffer, so this takes a copy, unless the part is owned.
+    """
+    if part.owned:
+        return part
+    rows = part.rows
     copy_seconds = 8 * rows.X.n_rows * rows.schema.n_augmented / _COPY_BYTES_PER_SECOND
-    if waited < copy_seconds + _HANDOVER_SECONDS or rows.schema.has_levels or rows.is_long:
-        return _Part(place, rows, overlap=False)
-    with located(place):
-        return _Part(place, rows.snapshot(), overlap=True)
+    if part.waited < copy_seconds + _HANDOVER_SECONDS or rows.schema.has_levels or rows.is_long:
+        return None
+    with located(part.place):
+        return part._replace(rows=rows.snapshot())

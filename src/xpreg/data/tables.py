@@ -77,6 +77,10 @@ class Table(ABC):
         """This table, with other levels in its categorical columns."""
         raise InputError("X must be a frame, as in the other batches, to be coded like them.")
 
+    def on_host(self) -> Table:
+        """This table as NumPy's, where that takes no copy, and otherwise as it is."""
+        return self
+
     @abstractmethod
     def read(self, rows: Index) -> Array:
         """The rows as a numeric array on `home`, 1-D where the table is flat."""
@@ -112,7 +116,14 @@ class Dense(Table):
     def __init__(self, array: Array, home: Backend) -> None:
         super().__init__(array.shape, _float_name(home.dtype_name(array)))
         self.array, self.home = array, home
-        self.in_place = type(array) is np.ndarray and is_readable(array)
+        self.in_place = is_readable(array)
+
+    def on_host(self) -> Table:
+        if (view := self.home.host_view(self.array)) is None:
+            return self
+        table = Dense(HOST.from_host(view), HOST)
+        table.columns = self.columns
+        return table
 
     def read(self, rows: Index) -> Array:
         if isinstance(rows, range):

@@ -12,6 +12,7 @@ import numpy as np
 
 from xpreg.arguments import require_count, require_number
 from xpreg.backends import Array, Backend, Floats, Integers
+from xpreg.backends.compiled import Kernels
 from xpreg.data import Rows
 from xpreg.descent.divergence import DivergenceCheck
 from xpreg.descent.driver import Descent
@@ -20,10 +21,10 @@ from xpreg.descent.objective import Evaluation, Objective
 from xpreg.descent.outcome import Iterate
 from xpreg.descent.scale import HUBER_THRESHOLD
 from xpreg.descent.stopping import is_optimum
-from xpreg.descent.sweep import sweep
+from xpreg.descent.sweep import CompiledSteps, compiled_sweep, most_rows, sweep
 from xpreg.design import Block
 from xpreg.errors import InputError
-from xpreg.losses import Loss
+from xpreg.losses import Loss, Quantile
 
 _SAMPLINGS = ("sequential", "shuffle", "random")
 
@@ -54,6 +55,19 @@ class _Rule:
         self, backend: Backend, theta: Array, mean: Array, rate: Array | float, fixed: _Fixed
     ) -> Array:
         return theta - rate * fixed.free * (mean + of_slopes(backend, fixed.alpha * theta[1:]))
+
+    def compiled(self, kernels: Kernels, fixed: _Fixed) -> CompiledSteps:
+        """The same steps, for a built-in loss."""
+        loss, point = self.loss, fixed.point
+        threshold = point.smoothing_or(loss.own_smoothing or 0.0)
+        return functools.partial(
+            kernels.sweep,
+            target=point.target,
+            loss=type(loss).__name__,
+            setting=loss.q if isinstance(loss, Quantile) else threshold,
+            alpha=fixed.alpha,
+            has_intercept=bool(fixed.free[0]),
+        )
 
 
 @dataclass(frozen=True)
@@ -108,8 +122,12 @@ class PlainGradientDescent(Descent):
     def _rates(self, first: int, count: int) -> Floats:
         if not callable(rate := self.learning_rate):
             return np.full(count, float(rate))
-        steps = range(first, first + count)
-        return np.asarray([require_number("learning_rate(step)", rate(t)) for t in steps])
+        rates = list(map(rate, range(first, first + count)))
+        if set(map(type, rates)) == {float}:  # One check of them all is far quicker.
+            checked = np.asarray(rates)
+            if checked.min() >= 0 and checked.max() < np.inf:
+                return checked
+        return np.asarray([require_number("learning_rate(step)", value) for value in rates])
 
     def _sweep(self, rule: _Rule, fixed: _Fixed, size: int, state: _State, rows: Rows) -> _State:
         if (n_rows := len(rows)) == 0:
@@ -118,7 +136,11 @@ class PlainGradientDescent(Descent):
         count = -(-n_rows // size)
         order = self._order(n_rows, count * size, state.parts_swept)
         rates = self._rates(state.steps_taken, count)
-        parameters = sweep(rows, rule, state.parameters, fixed, order, size, rates)
+        if rows.compiled is not None and rule.loss.is_built_in and size <= most_rows(rows):
+            steps = rule.compiled(rows.compiled, fixed)
+            parameters = compiled_sweep(rows, steps, state.parameters, order, size, rates)
+        else:
+            parameters = sweep(rows, rule, state.parameters, fixed, order, size, rates)
         return _State(parameters, state.steps_taken + count, state.parts_swept + 1)
 
     def _order(self, n_rows: int, n_draws: int, part: int) -> Integers:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from xpreg import backends
 from xpreg.backends import MEBIBYTE, Array, Backend, Floats, Integers
+from xpreg.backends.compiled import StoredRows
 from xpreg.data import Rows
 from xpreg.design import Block
 
 _GATHER_BYTES = 8 * MEBIBYTE
+
+#: From the rows, θ, their order, the batch size and the rates, to the last θ.
+CompiledSteps: TypeAlias = Callable[[StoredRows, Array, Integers, int, Floats], Array]
 
 
 class Rule(Protocol):
@@ -35,7 +40,7 @@ def sweep(
     """
     backend = rows.backend
     theta, fixed = backends.move((theta, fixed), backend)
-    most = max(backend.block_bytes, _GATHER_BYTES) // (8 * rows.schema.n_augmented)
+    most = most_rows(rows)
     if size > most:  # A batch is then itself read in blocks.
         for rate, start in zip(rates.tolist(), range(0, len(order), size), strict=True):
             batch = rows.select(order[start : start + size])
@@ -57,6 +62,25 @@ def sweep(
         arrays = map(backend.from_host, plan)
         theta = backend.run(_loop_kernel, block, theta, fixed, *arrays, rule=rule)
     return backends.move(theta, rows.algebra)
+
+
+def compiled_sweep(
+    rows: Rows, steps: CompiledSteps, theta: Array, order: Integers, size: int, rates: Floats
+) -> Array:
+    """`sweep`, for a `size` up to `most_rows`. No call is long, so an interrupt gets through."""
+    span = most_rows(rows) // size * size
+    whole = rows.stored(rows.index, visited=len(order)) if rows.in_place else None
+    for start in range(0, len(order), span):
+        stored, positions = whole, order[start : start + span]
+        if stored is None:
+            stored, positions = rows.stored(rows.select(positions).index), np.arange(len(positions))
+        theta = steps(stored, theta, positions, size, rates[start // size : (start + span) // size])
+    return theta
+
+
+def most_rows(rows: Rows) -> int:
+    """That are gathered at once."""
+    return max(rows.backend.block_bytes, _GATHER_BYTES) // (8 * rows.schema.n_augmented)
 
 
 def mean_gradient(rows: Rows, rule: Rule, theta: Array, fixed: Any) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, Floats, UserArray
 from xpreg.data import Schema
 from xpreg.data.schema import wider
@@ -20,10 +21,14 @@ class Output:
     def array(self, values: Floats, least: str | None = None) -> UserArray:
         """A copy, in the input's dtype or in `least` if that is wider."""
         backend, dtype = self.backend, wider(self.schema.dtype, least or self.schema.dtype)
-        with backend.scope(), backend.outside_trace(), HOST.scope():
-            if backend == HOST:
-                return narrowed(HOST, HOST.from_host(np.array(values, order="C")), dtype)[()]
-            return narrowed(backend, backend.from_host(np.array(values)), dtype)
+        # The host rounds where it can, so that JAX has nothing to compile.
+        rounder = backend if dtype == "bfloat16" else HOST
+        with backend.scope(), backend.outside_trace():
+            copy = rounder.from_host(np.array(values, order="C"))
+            if dtype != "float64":
+                with HOST.scope():
+                    copy = narrowed(rounder, copy, dtype)
+            return copy[()] if backend == HOST else backends.move(copy, backend)
 
     def per_target(self, values: Floats, least: str | None = None) -> UserArray:
         """Without the leading axis, where y was one flat target."""

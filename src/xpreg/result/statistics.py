@@ -24,6 +24,8 @@ class SufficientStats:
     factor: Factor
     backend: Backend
     missing: str = "raise"
+    #: Whether NumPy computes for `backend`, through views of its arrays.
+    views: bool = False
 
     @classmethod
     def from_data(
@@ -36,7 +38,8 @@ class SufficientStats:
         missing: str = "raise",
     ) -> SufficientStats:
         """The statistics of anything that `xpreg.fit` takes. There may be no rows."""
-        return cls._measure(X, y, sample_weight, Reading(backend, missing, declared_levels=True))
+        reading = Reading(backend, missing, declared_levels=True, views=backend is None)
+        return cls._measure(X, y, sample_weight, reading)
 
     @classmethod
     def from_batches(
@@ -48,12 +51,14 @@ class SufficientStats:
         progress: bool | None = None,
     ) -> SufficientStats:
         """The statistics of anything that `xpreg.fit_batches` takes, in one pass."""
+        reading = Reading(backend, missing, views=backend is None)
         with Progress(progress, "rows") as bar:
-            return cls._of(Stream(batches, Reading(backend, missing), progress=bar), missing)
+            return cls._of(Stream(batches, reading, progress=bar), missing)
 
     def updated(self, X: Any, y: Any, sample_weight: Any = None) -> SufficientStats:
         """These statistics with more rows, whose columns are matched by name."""
-        reading = Reading(self.backend, self.missing, self.factor.schema, declared_levels=True)
+        like = self.factor.schema
+        reading = Reading(self.backend, self.missing, like, declared_levels=True, views=self.views)
         return self + self._measure(X, y, sample_weight, reading)
 
     @classmethod
@@ -63,7 +68,7 @@ class SufficientStats:
     @classmethod
     def _of(cls, source: Source, missing: str) -> SufficientStats:
         with source.scope():
-            return cls(factorise(source), source.backend, missing)
+            return cls(factorise(source), source.home, missing, source.backend != source.home)
 
     @classmethod
     def from_fit(cls, fit: Fit) -> SufficientStats:
@@ -86,7 +91,7 @@ class SufficientStats:
         if not isinstance(other, SufficientStats):
             return NotImplemented
         missing = "drop" if "drop" in (self.missing, other.missing) else "raise"
-        return SufficientStats(self.factor.merge(other.factor), self.backend, missing)
+        return replace(self, factor=self.factor.merge(other.factor), missing=missing)
 
     def __radd__(self, other: int) -> SufficientStats:
         """For the 0 that `sum` starts from."""

@@ -23,7 +23,8 @@ Native: TypeAlias = Any
 
 # These follow the enumerations in `c/kernels.h`.
 _PRODUCTS = ("all", "cross", "own")
-_LOSSES = ("squared", "Huber", "log cosh", "quantile")
+_DTYPES = "dfbhilqBHILQ?"
+_LOSSES = ("Squared", "Huber", "LogCosh", "Quantile")
 
 #: Past this many products BLAS takes over, whose threads share one matrix of sums. With NEON,
 #: BLAS may have a matrix unit, and the kernel has not been timed.
@@ -40,8 +41,8 @@ class StoredRows(NamedTuple):
     weights: tuple[HostArray, ...]
 
 
-def is_readable(array: HostArray) -> bool:
-    return array.dtype.char in "dflqihbLQIHB?" and array.dtype.isnative
+def is_readable(array: object) -> bool:
+    return type(array) is np.ndarray and array.dtype.char in _DTYPES and array.dtype.isnative
 
 
 def _packed(array: Native) -> Floats:
@@ -53,7 +54,7 @@ def _by_rows(R: Native) -> Native:
 
 
 def _columns(pieces: tuple[HostArray, ...]) -> list[HostArray]:
-    return [column for piece in pieces for column in piece.reshape(len(piece), -1).T]
+    return [column for piece in pieces for column in np.atleast_2d(piece.T)]
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,10 @@ class Kernels:
         height = split * (which != "own") + n_directions
         width = split * (which == "all") + n_directions + n_targets
         sums = np.zeros((height, width)), np.zeros(n_targets)
-        arrays = _packed(shift), None if matrix is None else _packed(matrix)
-        settings = n_directions, _PRODUCTS.index(which), which == "all" and shift.itemsize == 4
-        _native.moments(self.number, rows, *arrays, *settings, *sums)
+        in_float32 = which == "all" and shift.itemsize == 4
+        shift, matrix = _packed(shift), None if matrix is None else _packed(matrix)
+        number = _PRODUCTS.index(which)
+        _native.moments(self.number, rows, shift, matrix, n_directions, number, in_float32, *sums)
         return sums
 
     def gradient(
@@ -95,7 +97,7 @@ class Kernels:
     ) -> tuple[Native, Native, Native]:
         """Fᵀ · weights · residual at the parameters high + low, as two parts, and the rss."""
         d, n_targets = high.shape[0] - 1, high.shape[1]
-        if n_targets <= _TARGETS_AT_ONCE or not len(rows.y[0]):
+        if n_targets <= _TARGETS_AT_ONCE:
             sums = np.zeros(high.shape), np.zeros(high.shape), np.zeros(n_targets)
             _native.gradient(self.number, rows, _packed(shift), _packed(high), _packed(low), *sums)
             return sums
@@ -130,9 +132,10 @@ class Kernels:
     ) -> Native:
         """θ after one step of plain descent for each `batch_size` positions of `order`."""
         rows, theta = rows._replace(y=(_columns(rows.y)[target],)), np.array(theta, np.float64)
-        plan = np.ascontiguousarray(order, np.int64), batch_size, _packed(rates)
-        rule = _LOSSES.index(loss), setting, alpha, has_intercept
-        _native.sweep(self.number, rows, *plan, *rule, theta)
+        order, rates, kind = np.asarray(order, np.int64, "C"), _packed(rates), _LOSSES.index(loss)
+        _native.sweep(
+            self.number, rows, order, batch_size, rates, kind, setting, alpha, has_intercept, theta
+        )
         return theta
 
     def count_weights(self, weights: HostArray) -> Native:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpreg.backends import blas
 from xpreg.data import integers
 from xpreg.data.files import paths
 from xpreg.data.schema import listing
@@ -43,8 +44,8 @@ def connect() -> Any:
         import pyarrow  # noqa: F401
     except ImportError as error:
         raise MissingDependencyError.for_extra("Reading files", "DuckDB", "files") from error
-    # Its threads would only buffer more rows: one consumer takes them in order.
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 2}
+    threads = blas.callers_count()
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": threads}
     connection = duckdb.connect(config=settings)
     connection.execute("SET enable_progress_bar = false; SET enable_external_file_cache = false")
     # The search for repeated expressions takes time quadratic in the number of columns.
