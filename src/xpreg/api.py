@@ -146,7 +146,8 @@ class Job:
             return self.run(source, missing)
 
     def run(self, source: Source, missing: str) -> Fit:
-        with source.scope():
+        plain = isinstance(self.solver, ClosedForm) and not self.covariance.is_robust
+        with source.brief_scope() if plain else source.scope():
             solution = self.solver.solve(source, self.problem, self.progress)
             covariance = self.covariance.estimate(source, solution)
         solution.warn_of_dependent_columns()

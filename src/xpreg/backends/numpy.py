@@ -24,8 +24,6 @@ _SHORT_ROW = 128
 _TILE_ROWS = 64
 #: A ufunc copies runs shorter than its buffer, which for runs this long only costs time.
 _UNBUFFERED_RUN = 128
-#: LAPACK's blocks win once the reflections hold more values than this, and so leave the cache.
-_MOST_REFLECTED = 400_000
 #: BLAS wins on a triangle past this size, with as many columns on the right.
 _MOST_SUBSTITUTED = 64
 #: LAPACK's Cholesky wins past this size.
@@ -115,12 +113,12 @@ class NumpyBackend(NativeBackend):
         return csc_array((np.ones(rows), segments, np.arange(rows + 1)), (count, rows)) @ values
 
     def qr_r(self, matrix: Native) -> Native:
-        if compiled.IN_USE and _reflects_in_cache(matrix, matrix.shape[-1]):
+        if compiled.IN_USE and matrix.ndim == 2 and compiled.IN_USE.beats_lapack(*matrix.shape):
             return compiled.IN_USE.qr_r(matrix, matrix.shape[1])
-        return np.linalg.qr(matrix, mode="r")
+        return NAMESPACE.linalg.qr(matrix, mode="r")
 
     def leading_r(self, matrix: Native, leading: int) -> Native:
-        if compiled.IN_USE and _reflects_in_cache(matrix, leading):
+        if compiled.IN_USE and compiled.IN_USE.beats_lapack(len(matrix), leading):
             return compiled.IN_USE.qr_r(matrix, leading)
         return kernels.leading_r(self, matrix, leading)
 
@@ -157,10 +155,6 @@ def _probes(size: int) -> Native:
 @functools.cache
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy takes microseconds to work it out.
-
-
-def _reflects_in_cache(matrix: HostArray, leading: int) -> bool:
-    return matrix.ndim == 2 and len(matrix) * min(leading, *matrix.shape) <= _MOST_REFLECTED
 
 
 def _shift_short_rows(X: HostArray, shift: HostArray, Z: HostArray) -> None:

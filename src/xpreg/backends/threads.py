@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,7 @@ Item = TypeVar("Item")
 _WORKER_MEMORY = 26 * MEBIBYTE
 #: Results are added up in runs of this many, and so are those sums: rounding grows with log n.
 _RUN = 32
-_SMALL_MATRIX = 400
+_SMALL_MATRIX = 520
 
 
 class _Cores:
@@ -35,17 +34,12 @@ class _Cores:
         self.pool = ThreadPoolExecutor(os.cpu_count(), "xpreg", blas.limit_worker)
 
     @contextmanager
-    def borrow(self, most: int) -> Iterator[int]:
+    def borrow(self, workers: int) -> Iterator[int]:
         """Yield how many workers to use. One pass at a time gets more than one."""
-        passes, ticket, threads = self._passes, object(), blas.callers_count()
-        workers = min(threads, most)
-        if 2 * workers <= min(threads, 8):
-            yield 1  # Too few workers fit in memory: threaded BLAS does better.
-            return
+        passes, ticket = self._passes, object()
         try:
             passes.append(ticket)
-            with blas.one_thread():
-                yield workers if passes[0] is ticket else 1
+            yield workers if passes[0] is ticket else 1
         finally:
             if ticket in passes:
                 passes.remove(ticket)
@@ -61,9 +55,11 @@ def for_algebra(size: int) -> AbstractContextManager[object]:
     return blas.one_thread() if size <= _SMALL_MATRIX else nullcontext()
 
 
-def leave_cores_to_caller() -> AbstractContextManager[object]:
+@contextmanager
+def leave_cores_to_caller() -> Iterator[None]:
     """One BLAS thread and no workers, while a scheduler of the caller's fills the cores."""
-    return _CORES.borrow(sys.maxsize)
+    with _CORES.borrow(1), blas.one_thread():
+        yield
 
 
 class _Relay(Generic[Item, T]):
@@ -134,21 +130,33 @@ def map_reduce(
     items: Sequence[Item],
     combine: Callable[[T, T], T],
     footprint: int,
+    *,
+    uses_blas: bool = True,
 ) -> T:
+    """One call of `function` takes `footprint` bytes."""
     if len(items) == 1:
         return function(items[0])
-    affordable = max(2, blas.callers_count()) * _WORKER_MEMORY // footprint
-    with _CORES.borrow(min(len(items), affordable)) as workers:
-        relay = _Relay(function, items, combine, window=min(affordable, 4 * workers) + 1)
-        futures = []
-        try:
-            for _ in range(workers - 1):
-                futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.work))
-            relay.work()
-        finally:
-            relay.stop()
-            # A worker that has not started by now has nothing left to do.
-            failures = [future.exception() for future in futures if not future.cancel()]
+    threads = blas.callers_count()
+    affordable = max(2, threads) * _WORKER_MEMORY // footprint
+    workers = max(1, min(threads, len(items), affordable))
+    window = min(affordable, 4 * workers) + 1
+    if uses_blas and 2 * workers <= min(threads, 8):
+        # Too few workers fit in memory, or have work: threaded BLAS does better.
+        return _share_out(_Relay(function, items, combine, window), 1)
+    with _CORES.borrow(workers) as granted, blas.one_thread() if uses_blas else nullcontext():
+        return _share_out(_Relay(function, items, combine, window), granted)
+
+
+def _share_out(relay: _Relay[Item, T], workers: int) -> T:
+    futures = []
+    try:
+        for _ in range(workers - 1):
+            futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.work))
+        relay.work()
+    finally:
+        relay.stop()
+        # A worker that has not started by now has nothing left to do.
+        failures = [future.exception() for future in futures if not future.cancel()]
     for failure in filter(None, failures):
         raise failure
     return relay.total()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from xpreg.data import dask
@@ -50,4 +49,4 @@ def open_source(
     require_target(y)
     if dask.is_collection(X):
         return Partitions(X, y, weights, groups, reading)
-    return replace(open_rows(X, y, weights, groups, reading=reading), progress=progress)
+    return open_rows(X, y, weights, groups, reading=reading, progress=progress)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from xpreg.backends import HOST, MEBIBYTE, Array, Floats, HostArray, Mask
 from xpreg.backends.compiled import is_readable
 from xpreg.data import integers
+from xpreg.data.column_views import column_views
 from xpreg.data.levels import Column, Level, LevelSet, in_order
 from xpreg.data.schema import EPSILON, ROUNDOFF, listing, wider
 from xpreg.data.tables import Index, Table, as_key, find_columns, readable
@@ -88,27 +88,45 @@ class Frame(Table):
         keys = frame.columns
         own = list(map(str, keys))
         wanted = own if columns is None else [column.name for column in columns]
-        self._series = [frame.get_column(keys[j]) for j in find_columns(name, own, wanted)]
+        positions = find_columns(name, own, wanted)
+        self._frame, self._keys = frame, [keys[j] for j in positions]
+        self._views = column_views(frame, positions)
+        self._opened: dict[int, Any] = {}
         if columns is None:
-            columns = [_column(name, part) for part in self._series]
+            columns = [
+                _column(name, self._series(j)) if view is None else Column(wanted[j])
+                for j, view in enumerate(self._views)
+            ]
         elif new_levels:
             columns = [
-                column if column.levels is None else column.merge(_column(name, part))
-                for column, part in zip(columns, self._series, strict=True)
+                column if column.levels is None else column.merge(_column(name, self._series(j)))
+                for j, column in enumerate(columns)
             ]
         self._name, self._columns = name, tuple(columns)
         self.columns = None if unnamed else self._columns
-        self._floats = [
-            _numeric_kind(name, part) if column.levels is None else "coded"
-            for column, part in zip(columns, self._series, strict=True)
-        ]
+        self._floats = list(map(self._kind, range(len(columns))))
         n_columns = sum(column.n_features for column in columns)
         super().__init__(
             (len(frame),) if series and n_columns == 1 else (len(frame), n_columns), self._dtype()
         )
         # One conversion of the whole frame is much quicker than one for each column.
         uniform = set(self._floats) == {self.dtype} and wanted == own
-        self._whole = frame if uniform and frame.implementation.is_pandas() else None
+        converted = any(view is None for view in self._views) and frame.implementation.is_pandas()
+        self._whole = frame if uniform and converted else None
+        self.in_place = all(map(is_readable, self._views)) and "coded" not in self._floats
+
+    def _series(self, j: int) -> Any:
+        """Opening one costs more than most fits of a column, so it waits until it is needed."""
+        if j not in self._opened:
+            self._opened[j] = self._frame.get_column(self._keys[j])
+        return self._opened[j]
+
+    def _kind(self, j: int) -> str | None:
+        if self._columns[j].levels is not None:
+            return "coded"
+        if (view := self._views[j]) is None or view.dtype.itemsize > 8:
+            return _numeric_kind(self._name, self._series(j))
+        return f"float{8 * view.dtype.itemsize}" if view.dtype.kind == "f" else None
 
     def _dtype(self) -> str | None:
         kinds = set(self._floats) - {"coded"}
@@ -129,11 +147,20 @@ class Frame(Table):
     def _long_series(self) -> dict[int, Any]:
         """By feature position, the columns with integers past 2⁵³."""
         found, position = {}, 0
-        for j, (column, series) in enumerate(zip(self._columns, self._series, strict=True)):
-            if self._floats[j] is None and _is_long(series, self._views[j]):
-                found[position] = series
+        for j, column in enumerate(self._columns):
+            if self._floats[j] is None and self.n_rows and self._is_long(j):
+                found[position] = self._series(j)
             position += column.n_features
         return found
+
+    def _is_long(self, j: int) -> bool:
+        if (values := self._views[j]) is None:
+            if self._series(j).dtype.base_type().__name__ not in _LONG:
+                return False
+            values = _exactly(self._series(j).drop_nulls())
+            if values.dtype == object or not len(values):
+                return bool(integers.remainder(values).any())
+        return values.dtype.itemsize == 8 and integers.is_beyond_float(values.min(), values.max())
 
     @property
     def long_columns(self) -> Sequence[int]:
@@ -148,8 +175,8 @@ class Frame(Table):
         return values
 
     def _categoricals(self) -> list[tuple[Column, Any]]:
-        pairs = zip(self._columns, self._series, strict=True)
-        return [(column, series) for column, series in pairs if column.levels is not None]
+        columns = enumerate(self._columns)
+        return [(column, self._series(j)) for j, column in columns if column.levels is not None]
 
     def levels_in(self, rows: Index) -> LevelSet:
         return frozenset(
@@ -175,37 +202,30 @@ class Frame(Table):
             values = self._read_columns(rows)
         return HOST.from_host(values[:, 0] if self.flat else values)
 
-    @functools.cached_property
-    def in_place(self) -> bool:  # type: ignore[override]
-        return all(map(is_readable, self._views))
-
     def pieces(self, rows: Index) -> tuple[HostArray, ...]:
-        pieces, key = [], as_key(rows)
-        for column, series, view in zip(self._columns, self._series, self._views, strict=True):
-            if column.levels is None:
-                pieces.append(_numbers(_select(series, rows)) if view is None else view[key])
-            elif (dummies := self._dummies(column, _select(series, rows))).shape[0]:
-                pieces.append(dummies.T)
-        return tuple(map(readable, pieces))
+        if self.in_place:
+            key = as_key(rows)
+            return tuple(view[key] for view in self._views if view is not None)
+        if self._whole is not None:
+            return super().pieces(rows)
+        return tuple(readable(features.T) for features in self._features(rows))
 
     def _read_columns(self, rows: Index) -> HostArray:
         values = np.empty((self.n_columns, len(rows)), dtype=self.dtype or "float64")
-        start, key = 0, as_key(rows)
-        for column, series, view in zip(self._columns, self._series, self._views, strict=True):
-            stop = start + column.n_features
-            if column.levels is not None:
-                values[start:stop] = self._dummies(column, _select(series, rows))
-            elif view is not None:
-                values[start] = view[key]
-            else:
-                values[start] = _numbers(_select(series, rows))
-            start = stop
+        start = 0
+        for features in self._features(rows):
+            stop = start + (len(features) if features.ndim == 2 else 1)
+            values[start:stop], start = features, stop
         return values.T
 
-    @functools.cached_property
-    def _views(self) -> list[HostArray | None]:
-        """Slicing an array costs a hundredth of what slicing a series does."""
-        return [_view(series.to_native()) for series in self._series]
+    def _features(self, rows: Index) -> Iterator[HostArray]:
+        """For each column that has any: its values, or a row for each of its dummies."""
+        key = as_key(rows)
+        for j, (column, view) in enumerate(zip(self._columns, self._views, strict=True)):
+            if column.levels is None:
+                yield _numbers(_select(self._series(j), rows)) if view is None else view[key]
+            elif len(dummies := self._dummies(column, _select(self._series(j), rows))):
+                yield dummies
 
     def _dummies(self, column: Column, series: Any) -> HostArray:
         levels = column.levels or ()
@@ -234,35 +254,11 @@ def _numbers(series: Any) -> Floats:
     return values
 
 
-def _is_long(series: Any, view: HostArray | None) -> bool:
-    if series.dtype.base_type().__name__ not in _LONG:
-        return False
-    values = _exactly(series.drop_nulls()) if view is None else view
-    if values.dtype == object:
-        return bool(integers.remainder(values).any())
-    return len(values) > 0 and integers.is_beyond_float(values.min(), values.max())
-
-
 def _exactly(series: Any) -> HostArray:
     """A column without nulls, as 64-bit integers or else as Python's own numbers."""
     if series.dtype.base_type().__name__ in _LONG[:2]:
         return np.asarray(series.to_numpy())
     return np.array(series.to_list(), dtype=object)
-
-
-def _view(column: Any) -> HostArray | None:
-    """A native column's own memory, where that is one run of plain numbers with no null."""
-    if hasattr(column, "num_chunks"):
-        plain = column.num_chunks == 1 and not column.null_count and _is_plain(column.type)
-    elif hasattr(column, "n_chunks"):
-        plain = column.n_chunks() == 1 and not column.null_count() and _is_plain(column.dtype)
-    else:
-        plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-    return column.to_numpy() if plain else None
-
-
-def _is_plain(dtype: object) -> bool:
-    return re.fullmatch(r"u?int(8|16|32|64)|float(32|64)?|double", str(dtype).lower()) is not None
 
 
 def _select(frame: Any, rows: Index) -> Any:

@@ -18,6 +18,7 @@ from xpreg.data.schema import Schema, feature_names, wider
 from xpreg.data.tables import Dense, Index, Table, as_key, open_array
 from xpreg.design import Block
 from xpreg.errors import InputError, InputTypeError
+from xpreg.progress import SILENT, Progress
 
 ROLES = ("X", "y", "sample_weight", "groups")
 
@@ -56,6 +57,7 @@ def open_rows(
     *,
     reading: Reading,
     numbering: Index | None = None,
+    progress: Progress = SILENT,
 ) -> Rows:
     """Shapes and kinds are checked here. Values are checked when a result is not finite."""
     like = reading.like
@@ -90,6 +92,7 @@ def open_rows(
         labels,
         everything,
         everything if numbering is None else numbering,
+        progress=progress,
     )
     if like is None and y is not None:
         _refuse_totals(rows, given)
@@ -237,11 +240,11 @@ def _complete(backend: Backend, block: Block) -> Array:
 
 
 def _drop_incomplete(rows: Rows) -> Rows:
-    narrow = rows
+    narrow = replace(rows, progress=SILENT)
     if rows.schema.has_levels and isinstance(rows.X, frames.Frame):
         # One dummy shows a column's nulls, however many levels it has.
         columns = rows.schema.columns or ()
-        narrow = rows.recoded(
+        narrow = narrow.recoded(
             tuple(replace(c, first_coded=len(c.levels) - 1) if c.levels else c for c in columns)
         )
     keep = to_host(narrow.map_rows(_complete))

@@ -30,8 +30,10 @@ from xpreg.progress import SILENT, Progress
 
 #: The most that a compiled pass copies at once, where it cannot read in place.
 _COPIED_BYTES = 8 * MEBIBYTE
-#: BLAS starts no thread for a product of so few operations, so none need be held back.
-_UNTHREADED = 100_000
+#: Up to so many columns, BLAS starts no thread for a product of matrices, or one with a vector.
+_NARROW, _MIDDLING = 48, 128
+#: So few operations take no workers, which BLAS's spinning threads would slow.
+_SMALL_WORK = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,19 @@ class Rows(Source):
     def __len__(self) -> int:
         return len(self.index)
 
-    def scope(self) -> AbstractContextManager[object]:
-        if self.backend is HOST and len(self) * self.schema.n_augmented**2 <= _UNTHREADED:
-            return HOST.scope()
-        return self._scope_with_threads()
+    def brief_scope(self) -> AbstractContextManager[object]:
+        # Compiled passes leave BLAS next to nothing, and holding it back would add a tenth.
+        size = self.schema.n_augmented
+        small = size <= _NARROW or (size <= _MIDDLING and len(self) * size**2 <= _SMALL_WORK)
+        return HOST.scope() if small and self.compiled is not None else self.scope()
 
     @contextmanager
-    def _scope_with_threads(self) -> Iterator[None]:
-        with super().scope(), threads.for_algebra(self.schema.n_augmented):
+    def scope(self) -> Iterator[None]:
+        # With the compiled passes, BLAS has only the algebra, to which targets add little.
+        size, split = self.schema.n_augmented, 1 + self.schema.n_features
+        if self.backend.compiled is not None and self.backend.compiled.beats_blas(split * size):
+            size = split
+        with super().scope(), threads.for_algebra(size):
             yield
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
@@ -175,8 +182,9 @@ class Rows(Source):
         """Combine `function(index)` over blocks of nearly one size, in order."""
         n_columns, size = self.schema.n_augmented, even_size(len(self), self.block_rows(least_rows))
         footprint = 8 * n_columns * (size + min(size, n_columns))
-        with self.backend.scope():
-            return self._map_spans(function, combine, size, footprint)
+        with self.scope():
+            over_span, starts = self._spans(function, size)
+            return self.backend.map_reduce(over_span, starts, combine, footprint)
 
     def reduce_compiled(
         self, override: Override, arrays: tuple[Any, ...], combine: Callable[[T, T], T]
@@ -192,23 +200,19 @@ class Rows(Source):
             result: T = override.kernel(kernels, self.stored(index), *arrays)
             return result
 
-        return self._map_spans(over_block, combine, even_size(len(self), most), footprint)
+        over_span, starts = self._spans(over_block, even_size(len(self), most))
+        return threads.map_reduce(over_span, starts, combine, footprint, uses_blas=False)
 
-    def _map_spans(
-        self,
-        function: Callable[[Index], T],
-        combine: Callable[[T, T], T],
-        size: int,
-        footprint: int,
-    ) -> T:
+    def _spans(self, function: Callable[[Index], T], size: int) -> tuple[Callable[[int], T], range]:
+        """`function` of a block's first position, and those positions."""
+
         def over_span(start: int) -> T:
             index = self.index[start : start + size]
             result = function(index)
             self.progress.advance(len(index))
             return result
 
-        starts = range(0, max(1, len(self)), size)
-        return self.backend.map_reduce(over_span, starts, combine, footprint)
+        return over_span, range(0, max(1, len(self)), size)
 
     def map_rows(self, kernel: Callable[..., Array], *arrays: Any, **settings: Any) -> Array:
         """`kernel(backend, block, *arrays, **settings)` for every block, joined on `backend`."""
@@ -241,7 +245,8 @@ class Rows(Source):
             return kernels.count_weights(*weights.pieces(self.index[start : start + size]))
 
         size = even_size(len(self), _COPIED_BYTES // 8)
-        return HOST.map_reduce(over_span, range(0, len(self), size), operator.add, 8 * size)
+        starts = range(0, len(self), size)
+        return threads.map_reduce(over_span, starts, operator.add, 8 * size, uses_blas=False)
 
     def level_sets(self) -> tuple[LevelSet, LevelSet]:
         """The levels that the observations have, and those that only the other rows have."""

@@ -52,7 +52,7 @@ class Schema:
     @property
     def n_augmented(self) -> int:
         """The number of columns in the augmented matrix [1, X, y]."""
-        return 1 + self.n_features + self.n_targets
+        return 1 + len(self.roundoff) + self.n_targets
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -60,7 +60,7 @@ class Schema:
 
     @property
     def has_levels(self) -> bool:
-        return any(column.levels is not None for column in self.columns or ())
+        return self.columns is not None and any(c.levels is not None for c in self.columns)
 
     def recoded(self, columns: tuple[Column, ...] | None) -> Schema:
         """This schema, with other levels in its categorical columns."""

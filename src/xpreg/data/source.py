@@ -45,6 +45,10 @@ class Source(ABC):
         """The settings under which to compute on these rows."""
         return HOST.scope() if self.backend is HOST else self._both_scopes()
 
+    def brief_scope(self) -> AbstractContextManager[object]:
+        """`scope`, for a few passes and their algebra. It may leave BLAS to each that needs it."""
+        return self.scope()
+
     @contextmanager
     def _both_scopes(self) -> Iterator[None]:
         with self.backend.scope(), HOST.scope():

@@ -93,7 +93,8 @@ class Stream(Source):
     def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
         def advance(rows: Rows) -> None:
             nonlocal state
-            state = function(state, rows)
+            with rows.scope():
+                state = function(state, rows)
 
         for _ in self._results(advance, self._parts()):
             pass
@@ -107,7 +108,7 @@ class Stream(Source):
         """Reading stays on the caller's thread, as database cursors need; computing may leave."""
 
         def compute(part: _Part) -> T:
-            with located(part.place), part.rows.scope():
+            with located(part.place), part.rows.brief_scope():
                 result = function(part.rows)
             self._progress.advance(len(part.rows))
             return result
@@ -127,6 +128,7 @@ class Stream(Source):
                     running = worker.submit(compute, kept)
                 else:
                     yield compute(part)
+                part = kept = None  # It may be a large copy, and the next is about to be made.
 
     def _read(self) -> Iterator[_Part]:
         if self._held and self._n_rows is not None:

@@ -6,6 +6,7 @@ The routes to a factor work in these units. See "The Gram pass" in docs/numerics
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,12 +57,16 @@ class Projection(NamedTuple):
 @dataclass(frozen=True)
 class ScaledGram:
     rows: Rows
+    #: Where its algebra runs.
+    backend: Backend
     origin: Origin
     precision: Precision
     #: What each column of Z was divided by.
     norms: Array
     FtF: Array
     FtY: Array
+    #: The least and the greatest of the columns' sums of squares.
+    extremes: tuple[float, float]
 
     @classmethod
     def measure(cls, rows: Rows, origin: Origin, precision: Precision) -> ScaledGram | None:
@@ -70,25 +75,22 @@ class ScaledGram:
         products, target_squares = moments.gram(rows, origin)
         split = products.shape[0]
         squares = xp.concat([xp.linalg.diagonal(products), target_squares])
-        in_range = (squares > 1 / precision.span) & (squares < precision.span)
-        if not xp.all(in_range):
+        norms = divisors = xp.sqrt(squares)
+        least, most = float(xp.min(squares)), float(xp.max(squares))
+        if not 1 / precision.span < least <= most < precision.span:
             # A column of zeros is in order, unless it is the constant.
+            in_range = (squares > 1 / precision.span) & (squares < precision.span)
             touched = xp.any(products != 0, axis=0) | (squares != 0)
             if not xp.all(in_range | ~touched) or not squares[0] > 0:
                 return None
-        norms = xp.sqrt(squares)
-        divisors = nonzero(backend, norms)
+            divisors = nonzero(backend, norms)
         products = products / divisors
         products /= divisors[:split, None]
         FtF = products[:, :split]
-        if xp.any(absent := norms[:split] == 0):
+        if least == 0:
             # A column of zeros borrows a unit length here, and `factor` takes it back.
-            FtF = FtF + diagonal_matrix(backend, backend.cast(absent))
-        return cls(rows, origin, precision, norms, FtF, products[:, split:])
-
-    @property
-    def backend(self) -> Backend:
-        return self.rows.algebra
+            FtF = FtF + diagonal_matrix(backend, backend.cast(norms[:split] == 0))
+        return cls(rows, backend, origin, precision, norms, FtF, products[:, split:], (least, most))
 
     @property
     def split(self) -> int:
@@ -98,10 +100,11 @@ class ScaledGram:
     @property
     def is_moderate(self) -> bool:
         """Whether the columns are surely of sizes that refinement takes."""
-        xp, norms = self.backend.xp, nonzero(self.backend, self.norms)
-        largest = float(xp.max(norms)) + float(norms[0]) * float(xp.max(xp.abs(self.origin.shift)))
-        in_range = largest < _MODERATE and float(xp.min(norms)) > 1 / _MODERATE
-        return in_range and self.origin.scale is None
+        xp, (least, most) = self.backend.xp, self.extremes
+        largest = math.sqrt(most) * (1 + float(xp.max(xp.abs(self.origin.shift))))
+        return (
+            self.origin.scale is None and math.sqrt(least) > 1 / _MODERATE and largest < _MODERATE
+        )
 
     def in_data_units(self, coefficients: Array) -> Array:
         norms = nonzero(self.backend, self.norms)
@@ -130,7 +133,7 @@ class ScaledGram:
     def factor(self, top: Array, rss: Array, error: float = 0.0) -> Factor:
         """From [R, QᵀY] and the residual sums of squares, in scaled units."""
         backend, xp, origin = self.backend, self.backend.xp, self.origin
-        last = xp.concat([backend.zeros(self.split), xp.sqrt(xp.clip(rss, 0.0, None))])
+        last = xp.concat([backend.zeros(self.split), xp.sqrt(xp.maximum(rss, xp.zeros_like(rss)))])
         R = xp.concat([top, last[None, :]])
         R *= self.norms if origin.scale is None else self.norms * origin.scale
         return Factor(backend, R, backend.cast(origin.shift), self.rows.counts, error)

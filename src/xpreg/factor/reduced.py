@@ -10,8 +10,9 @@ from xpreg.data import EPSILON
 from xpreg.errors import InputError
 from xpreg.factor.noise import StorageNoise, arithmetic_noise, rounding_bound, storage_noise
 from xpreg.factor.rank import RowSpaces, row_spaces
-from xpreg.factor.subspace import has_clear_rank
+from xpreg.factor.subspace import CLEAR_MARGIN
 from xpreg.factor.triangular import DegreesOfFreedom, Factor
+from xpreg.linalg import least_singular_value, nonzero
 
 #: In standard deviations, an offset that leaves few digits for the rest.
 _FAR = 1e10
@@ -28,12 +29,17 @@ class ReducedProblem:
         self.factor, self.fit_intercept = factor, fit_intercept
         self.backend = backend = factor.backend
         self.n_features = d = factor.n_features
-        if fit_intercept:
-            rows = factor.R[1:, 1:]  # The intercept fits the first row exactly.
+        if fit_intercept:  # It fits the first row exactly.
+            rows, norms = factor.R[1:, 1:], factor.centred_norms
         else:
             rows = backend.qr_r(factor.rows_about(backend.xp.zeros_like(factor.shift))[:, 1:])
+            norms = backend.column_norms(rows)
         self.A, self.c = rows[:, :d], rows[:, d:]
-        self.norms = backend.column_norms(self.A)
+        self.norms, self.target_norms = norms[:d], norms[d:]
+        #: The point of [X, y] that the fitted plane passes through.
+        self.centre = factor.means if fit_intercept else backend.xp.zeros_like(factor.shift)
+        #: The norms of √weights · [X, y] about the origin.
+        self.sizes = backend.xp.hypot(norms, factor.root_weight * self.centre)
         #: Row spaces, of which None is the whole space.
         self.stored, resolved = self._row_spaces()
         self.resolved = self.stored if as_stored else resolved
@@ -50,9 +56,11 @@ class ReducedProblem:
         df_total = factor.degrees_of_freedom(self.fit_intercept).total
         norms_in_Z = xp.hypot(self.norms, factor.R[0, 1 : d + 1])
         arithmetic = arithmetic_noise(d) * EPSILON * norms_in_Z
-        norms_in_X = xp.hypot(self.norms, factor.root_weight * self.centre[:d])
-        storage_bound = rounding_bound(xp, factor.schema.roundoff_on(backend), norms_in_X)
-        if has_clear_rank(backend, self.A, arithmetic + storage_bound, df_total):
+        storage = rounding_bound(xp, factor.schema.roundoff_on(backend), self.sizes[:d])
+        # σ(A / noise) ≥ σ(A / norms) · min(norms / noise).
+        if min(self.A.shape[0], df_total) >= d and xp.all(
+            self.least_singular_value * self.norms > CLEAR_MARGIN * (arithmetic + storage)
+        ):
             return RowSpaces(None, None)
         return row_spaces(backend, self.A, self.c, arithmetic, self.storage_noise(), df_total)
 
@@ -64,10 +72,10 @@ class ReducedProblem:
         return storage_noise(backend.xp, roundoff, spread, means, factor.root_weight, spare)
 
     @functools.cached_property
-    def centre(self) -> Array:
-        """The point of [X, y] that the fitted plane passes through."""
-        means = self.factor.means
-        return means if self.fit_intercept else self.backend.xp.zeros_like(means)
+    def least_singular_value(self) -> float:
+        """An estimate, for a tall A with columns of unit length."""
+        backend, triangle = self.backend, self.A[: self.n_features, :]
+        return least_singular_value(backend, triangle, nonzero(backend, self.norms))
 
     @functools.cached_property
     def centre_remainder(self) -> Array | None:

@@ -15,13 +15,12 @@ from xpreg.factor.triangular import Factor, Purpose
 from xpreg.linalg import power_of_two
 
 #: Below this many operations, Householder QR is quicker than setting up the Gram route.
-_SMALL_QR, _SMALL_COMPILED_QR = 500_000, 1_500_000
+_SMALL_QR = 500_000
 
 
 def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     """Each route returns None where it would lose digits, and the next one takes over."""
-    most = _SMALL_QR if rows.algebra.compiled is None else _SMALL_COMPILED_QR
-    small = len(rows) * rows.schema.n_augmented**2 <= most
+    small = len(rows) * rows.schema.n_augmented**2 <= _SMALL_QR
     nearly_square = len(rows) <= 2 * rows.schema.n_features + 2
     if small or nearly_square:
         return by_householder(rows, shift)
@@ -33,13 +32,16 @@ def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
 
 
 def by_householder(rows: Rows, shift: Array) -> Factor:
-    backend = rows.algebra
-    with rows.backend.scope():
-        origin = Origin(backends.move(shift, rows.backend))
-        Z = backends.move(rows.backend.run(_augmented_kernel, rows.read(), origin), backend)
-    if not backend.xp.all(backend.xp.isfinite(Z)):
-        rows.explain_overflow()
-    return Factor.from_rows(backend, Z, shift, rows.counts)
+    backend, kernels, d = rows.algebra, rows.compiled, rows.schema.n_features
+    if kernels is not None and kernels.beats_lapack(len(rows), 1 + d):
+        R = kernels.augmented_qr(rows.stored(rows.index), shift, d)
+        factor = Factor(backend, R, shift, rows.counts)
+    else:
+        with rows.backend.scope():
+            origin = Origin(backends.move(shift, rows.backend))
+            Z = backends.move(rows.backend.run(_augmented_kernel, rows.read(), origin), backend)
+        factor = Factor.from_rows(backend, Z, shift, rows.counts)
+    return factor if backend.xp.all(backend.xp.isfinite(factor.R)) else rows.explain_overflow()
 
 
 def _augmented_kernel(backend: Backend, block: Block, origin: Origin) -> Array:

@@ -14,7 +14,7 @@ from xpreg.backends import Array, Backend, Floats, to_host
 from xpreg.linalg import least_singular_value, nonzero
 
 #: How far above the noise an estimate must be for a design to pass without an SVD.
-_CLEAR_MARGIN = 100.0
+CLEAR_MARGIN = 100.0
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,18 @@ class Subspace:
         return self.basis.shape[1]
 
 
-def has_clear_rank(backend: Backend, A: Array, noise: Array, df_total: int) -> bool:
+def _has_clear_rank(backend: Backend, A: Array, noise: Array, df_total: int) -> bool:
     """Whether A has full column rank, by an O(d²) estimate with room to spare."""
     height, d = A.shape
     if min(height, df_total) < d:
         return False
-    return least_singular_value(backend, A[:d, :], nonzero(backend, noise)) > _CLEAR_MARGIN
+    return least_singular_value(backend, A[:d, :], nonzero(backend, noise)) > CLEAR_MARGIN
 
 
 def row_space(backend: Backend, A: Array, noise: Array, df_total: int) -> Subspace | None:
     """None where A has full column rank. The rank is at most `df_total`."""
     xp, (height, d) = backend.xp, A.shape
-    if has_clear_rank(backend, A, noise, df_total):
+    if _has_clear_rank(backend, A, noise, df_total):
         return None
     if 0 < height == df_total < d and (basis := _independent_rows(backend, A, noise)) is not None:
         return Subspace(basis, None, tuple(range(d)))
@@ -78,7 +78,7 @@ def _independent_rows(backend: Backend, A: Array, noise: Array) -> Array | None:
     """An orthonormal basis of A's rows, where they are independent in any column's units."""
     xp = backend.xp
     Q, R = xp.linalg.qr(A.T)
-    floor = max(_CLEAR_MARGIN * float(xp.max(noise)), 1e-5 * float(xp.max(xp.abs(R))))
+    floor = max(CLEAR_MARGIN * float(xp.max(noise)), 1e-5 * float(xp.max(xp.abs(R))))
     return Q if least_singular_value(backend, R) > floor else None
 
 

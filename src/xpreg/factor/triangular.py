@@ -84,7 +84,7 @@ class Factor:
         """The square root of the sum of the weights."""
         return abs(float(self.R[0, 0])) if self.R.shape[0] else 0.0
 
-    @property
+    @functools.cached_property
     def offset(self) -> Array:
         """The means of [X, y], less the shift."""
         return self.R[0, 1:] / self.R[0, 0]
@@ -93,7 +93,7 @@ class Factor:
     def means(self) -> Array:
         return self.shift + self.offset
 
-    @property
+    @functools.cached_property
     def centred_norms(self) -> Array:
         """The norm of each column of √weights · ([X, y] − means)."""
         return self.backend.column_norms(self.R[1:, 1:])
@@ -109,7 +109,8 @@ class Factor:
         xp, split = self.backend.xp, 1 + self.n_features
         QtY = self.R[:split, :split] @ xp.concat([shifted_intercept[None, :], coef])
         targets = xp.concat([QtY, residual_norm[None, :]])
-        return replace(self, R=xp.concat([self.R[:, :split], targets], axis=1))
+        R = self.backend.with_last_columns(xp.asarray(self.R, copy=True), targets)
+        return Factor(self.backend, R, self.shift, self.counts, self.error)
 
     def merge(self, other: Factor) -> Factor:
         """The factor of both sides' rows: that of [R₁; R₂], as R₁ᵀR₁ + R₂ᵀR₂ is their ZᵀZ."""
@@ -121,7 +122,7 @@ class Factor:
             return replace(heavy, counts=counts)
         heavy, light = heavy.on(backend), light.on(backend)
         require_memory(backend, heavy.R.shape[0] + light.R.shape[0], counts.schema)
-        with backend.scope(), threads.for_algebra(self.R.shape[1]):
+        with backend.scope():
             rows = _interleaved(backend, heavy.R, light.rows_about(heavy.shift))
             error = max(heavy.error, light.error)
             return Factor.from_rows(backend, rows, heavy.shift, counts, error)

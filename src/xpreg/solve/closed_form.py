@@ -74,7 +74,7 @@ class ClosedForm(Solver):
             )
 
         coef = to_host(estimate.coef)
-        total_norm = to_host(factor.backend.column_norms(reduced.c))
+        total_norm = to_host(reduced.target_norms)
         shifted = None
         if problem.fit_intercept:
             shifted = ShiftedIntercept(to_host(factor.shift), to_host(estimate.shifted_intercept))

@@ -60,19 +60,23 @@ def is_worthwhile(source: Source, system: System) -> bool:
     if cheap and 0 < factor.error < ROUNDOFF["float32"]:
         return True  # The factor may have left its residual pass to this one.
     # The slopes are good to κ² ε. The intercept, mean(y) − mean(X) · coef, may cancel besides.
+    loss = system.amplification**2
+    affordable = n_values <= _AFFORDABLE_COMPILED or loss * FLOAT64.one_pass > 1
+    visible = ROUNDOFF[schema.dtype] / (8 * EPSILON)
+    least = max(visible, _NOTABLE_LOSS if affordable else _GREAT_LOSS)
+    if loss > least:
+        return True
     terms = xp.abs(reduced.centre[: schema.n_features]) @ xp.abs(system.coef)
     cancellation = xp.max(terms / nonzero(backend, xp.abs(reduced.intercept(system.coef))))
-    magnified = system.amplification**2 * max(1.0, float(cancellation))
-    ill_conditioned = system.amplification**2 * FLOAT64.one_pass > 1
-    least = _NOTABLE_LOSS if n_values <= _AFFORDABLE_COMPILED or ill_conditioned else _GREAT_LOSS
-    return magnified > least and magnified * EPSILON > ROUNDOFF[schema.dtype] / 8
+    return loss * float(cancellation) > least
 
 
 def refine(source: Source, system: System) -> Estimate | None:
     """The solution to its last digits, or None where products would leave float64's range."""
     backend, xp, factor = system.backend, system.backend.xp, system.reduced.factor
-    sizes = nonzero(backend, backend.column_norms(factor.rows_about(xp.zeros_like(factor.shift))))
-    if not xp.all((sizes < _SAFE_SPAN) & (sizes > 1 / _SAFE_SPAN)):
+    sizes = nonzero(backend, system.reduced.sizes)
+    largest, least = float(xp.max(sizes)), float(xp.min(sizes))
+    if max(largest, 1 / least, factor.root_weight, 1 / factor.root_weight) >= _SAFE_SPAN:
         return None
     # The parameters are [b; w] in y − shift ≈ b + (X − shift) w. Without an intercept, the shift,
     # the offset and b are all zero.

@@ -26,13 +26,17 @@ class System:
         self.basis = basis = None if self.subspace is None else self.subspace.basis
         self._size = size = A.shape[1] if basis is None else basis.shape[1]
 
+        self._is_plain = basis is None and not alpha
+        if self._is_plain:
+            self.triangle, self.right = A[:size, :], c[:size, :]
+            return
         rows = xp.concat([A if basis is None else A @ basis, c], axis=1)
         if alpha and size:
             # ‖w‖ = ‖L u‖, so the penalty is the squared residual of more rows, [√alpha · L, 0].
             L = backend.eye(size) if basis is None else backend.qr_r(basis)
             penalty_rows = xp.concat([L, backend.zeros(size, c.shape[1])], axis=1)
             rows = xp.concat([math.sqrt(alpha) * penalty_rows, rows])
-        if size and (alpha or basis is not None):
+        if size:
             rows = backend.qr_r(rows)
         self.triangle, self.right = rows[:size, :size], rows[:size, size:]
 
@@ -64,6 +68,8 @@ class System:
         """About how much the solve magnifies rounding: 1/σ of the system with unit columns."""
         if self._size == 0:
             return 1.0
+        if self._is_plain:
+            return 1 / max(EPSILON, self.reduced.least_singular_value)
         norms = self.backend.column_norms(self.triangle)
         return 1 / max(EPSILON, least_singular_value(self.backend, self.triangle, norms))
 

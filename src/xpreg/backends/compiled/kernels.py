@@ -29,6 +29,8 @@ _LOSSES = ("Squared", "Huber", "LogCosh", "Quantile")
 #: Past this many products BLAS takes over, whose threads share one matrix of sums. With NEON,
 #: BLAS may have a matrix unit, and the kernel has not been timed.
 _MOST_PRODUCTS = {"avx512": 1_500_000, "avx2": 1_500_000, "neon": 5_000}
+#: LAPACK's blocks win once the reflections hold more values than this, and so leave the cache.
+_MOST_REFLECTED = 400_000
 #: So many targets' sums stay in the cache.
 _TARGETS_AT_ONCE = 8
 
@@ -67,6 +69,10 @@ class Kernels:
     def beats_blas(self, n_products: int) -> bool:
         """For a pass that sums so many products of columns."""
         return n_products <= _MOST_PRODUCTS[self.name]
+
+    def beats_lapack(self, n_rows: int, n_reflections: int) -> bool:
+        """At Householder QR."""
+        return n_rows * min(n_rows, n_reflections) <= _MOST_REFLECTED
 
     def moments(
         self,
@@ -154,6 +160,12 @@ class Kernels:
         n_reflections, n_rows = min(leading, *matrix.shape), min(leading + 1, *matrix.shape)
         R = np.zeros((n_rows, matrix.shape[1]))
         _native.qr(self.number, matrix, n_reflections, n_rows, R)
+        return R
+
+    def augmented_qr(self, rows: StoredRows, shift: Native, n_features: int) -> Native:
+        """`qr_r` of √weights · [1, X − shift, y − shift], whose leading columns end with X's."""
+        R = np.zeros((min(len(rows.y[0]), n_features + 2), 1 + len(shift)))
+        _native.augmented_qr(self.number, rows, _packed(shift), R)
         return R
 
     def cholesky(self, matrix: Native) -> Native | None:

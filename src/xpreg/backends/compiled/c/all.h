@@ -2,6 +2,7 @@
 
 #include "tile.h"
 
+#include "lookahead.h"
 #include "norms.h"
 
 #include "gradient.h"
@@ -19,6 +20,7 @@ const Kernels KERNELS = {
     .count_weights = count_weights,
     .column_norms = column_norms,
     .qr = qr,
+    .augmented_qr = augmented_qr,
     .cholesky = cholesky,
     .solve_upper = solve_upper,
     .inverse_norm = inverse_norm,

@@ -70,6 +70,7 @@ typedef struct {
     bool (*count_weights)(const Matrix *, double counts[3]);
     bool (*column_norms)(const Matrix *, double *norms);
     bool (*qr)(const Matrix *, Size n_reflections, Size n_rows, double *R);
+    bool (*augmented_qr)(const Rows *, const double *shift, double *R);
     bool (*cholesky)(const Matrix *, double *R);
     /* R must hold aligned doubles, in contiguous rows. */
     bool (*solve_upper)(const Matrix *R, const Matrix *right, bool transpose, double *solution);

@@ -146,19 +146,35 @@ static const Matrix *triangle(Call *call, PyObject *array, Size size) {
     return R;
 }
 
+/* Whether each row of `next` lies just after that of `last`, as in columns cut from one matrix. */
+static bool continues(const Matrix *last, const Matrix *next) {
+    const Size size = last->item_size;
+    return last->type == next->type && last->row_stride == next->row_stride &&
+           last->column_stride == size && next->column_stride == size &&
+           (uintptr_t)last->data + (uintptr_t)(last->n_columns * size) == (uintptr_t)next->data;
+}
+
 static Rows hold_rows(Call *call, PyObject *tables) {
     Rows rows = {.n_rows = -1};
     Table *each[] = {&rows.X, &rows.y, &rows.weights};
     for (int t = 0; t < 3 && !call->failed; t++) {
         PyObject *pieces = PyTuple_GetItem(tables, t);
-        *each[t] = (Table){call->matrices + call->n_held, PyTuple_Size(pieces), 0};
-        for (Size p = 0; p < each[t]->n_pieces; p++) {
-            const Matrix *piece = hold(call, PyTuple_GetItem(pieces, p), 0);
-            if (rows.n_rows < 0) rows.n_rows = piece->n_rows;
-            require(call, piece->n_rows == rows.n_rows, "the arrays' lengths differ");
-            require(call, piece->n_columns > 0, "an array has no columns");
-            each[t]->n_columns += piece->n_columns;
+        Matrix *kept = call->matrices + call->n_held;
+        Size n_kept = 0;
+        for (Size p = 0; p < PyTuple_Size(pieces); p++) {
+            const Matrix piece = *hold(call, PyTuple_GetItem(pieces, p), 0);
+            if (rows.n_rows < 0) rows.n_rows = piece.n_rows;
+            require(call, piece.n_rows == rows.n_rows, "the arrays' lengths differ");
+            if (!require(call, piece.n_columns > 0, "an array has no columns")) break;
+            each[t]->n_columns += piece.n_columns;
+            if (n_kept && continues(kept + n_kept - 1, &piece)) {
+                kept[n_kept - 1].n_columns += piece.n_columns;
+            } else {
+                kept[n_kept++] = piece;
+            }
         }
+        each[t]->pieces = kept;
+        each[t]->n_pieces = n_kept;
     }
     require(call, rows.y.n_columns > 0 && rows.weights.n_columns <= 1, "wrong number of columns");
     return rows;
@@ -272,6 +288,20 @@ static PyObject *qr(PyObject *Py_UNUSED(module), PyObject *arguments) {
     RETURN_AFTER(call, qr(from, n_reflections, n_rows, to));
 }
 
+static PyObject *augmented_qr(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int instructions;
+    PyObject *tables, *shift, *R;
+    if (!PyArg_ParseTuple(arguments, "iO!OO", &instructions, &PyTuple_Type, &tables, &shift, &R)) {
+        return NULL;
+    }
+    Call call = begin(instructions, tables);
+    const Rows rows = hold_rows(&call, tables);
+    const Size d = rows.X.n_columns, width = 1 + d + rows.y.n_columns;
+    const double *from = input(&call, shift, width - 1);
+    double *to = output(&call, R, (rows.n_rows < d + 2 ? rows.n_rows : d + 2) * width);
+    RETURN_AFTER(call, augmented_qr(&rows, from, to));
+}
+
 static PyObject *cholesky(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int instructions;
     PyObject *matrix, *R;
@@ -326,6 +356,7 @@ static PyMethodDef functions[] = {
     {"count_weights", count_weights, METH_VARARGS, NULL},
     {"column_norms", column_norms, METH_VARARGS, NULL},
     {"qr", qr, METH_VARARGS, NULL},
+    {"augmented_qr", augmented_qr, METH_VARARGS, NULL},
     {"cholesky", cholesky, METH_VARARGS, NULL},
     {"inverse_norm", inverse_norm, METH_VARARGS, NULL},
     {"solve_upper", solve_upper, METH_VARARGS, NULL},

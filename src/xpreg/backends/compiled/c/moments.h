@@ -137,18 +137,6 @@ FUNCTION void project(const Tile *tile, Size split, const Measurement *plan, Siz
     if (j < width) project_columns(tile, split, matrix, width, j, 1, ahead);
 }
 
-/* F at the tile's start, and Y from the column `targets` on. */
-FUNCTION void pack_augmented(const Rows *rows, const double *shift, const Tile *tile, Size targets) {
-    double *roots = NULL;
-    pack_weights(rows, *tile, 0);
-    if (rows->weights.n_columns) {
-        roots = tile_column(tile, 0);
-        for (Size i = 0; i < tile->height; i += LANES) store(roots + i, square_root(load(roots + i)));
-    }
-    pack(&rows->X, (Change){shift, roots}, *tile, 1);
-    pack(&rows->y, (Change){shift + rows->X.n_columns, roots}, *tile, targets);
-}
-
 FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *products,
                       double *squares) {
     const Size split = 1 + rows->X.n_columns, n_targets = rows->y.n_columns;

@@ -84,3 +84,17 @@ done:
     free(reflections);
     return has_memory;
 }
+
+/* Of √weights · [1, X − shift, y − shift], with the targets' residual norms in the last row. */
+FUNCTION bool augmented_qr(const Rows *rows, const double *shift, double *R) {
+    const Size height = rows->n_rows, split = 1 + rows->X.n_columns;
+    const Size width = split + rows->y.n_columns;
+    Tile tile = {.pitch = tile_pitch(height)};
+    move_tile(&tile, 0, height);
+    if (!(tile.values = zeros(width * tile.pitch))) return false;
+    pack_augmented(rows, shift, &tile, split);
+    const Matrix Z = {(const char *)tile.values, height, width, 8, 8 * tile.pitch, 8, FLOAT64};
+    const bool had_memory = qr(&Z, least(split, height), least(split + 1, height), R);
+    free(tile.values);
+    return had_memory;
+}

@@ -69,22 +69,35 @@ INLINE Vector changed(Vector values, Change change, Size i, Size j) {
     return change.scale ? values * load(change.scale + i) : values;
 }
 
-/* The first `count` rows of a matrix whose columns are contiguous. */
-INLINE void pack_columns(Matrix matrix, Type type, Change change, Size count, Tile tile) {
-    for (Size j = 0; j < matrix.n_columns; j++) {
+INLINE Vector load_strided(Type type, const char *from, Size stride) {
+    Vector values = {0};
+    UNROLLED(k, LANES) {
+        double value;
+        read_values(type, from + k * stride, 0, 1, &value);
+        values[k] = value;
+    }
+    return values;
+}
+
+/* The first `count` rows of the columns from `first` on, a column at a time. */
+INLINE void pack_columns(Matrix matrix, Type type, Change change, Size count, Tile tile,
+                         Size first) {
+    const Size stride = matrix.row_stride;
+    for (Size j = first; j < matrix.n_columns; j++) {
         const char *from = address(&matrix, tile.first_row, j);
-        for (Size i = 0; i < count; i += LANES) {
-            Vector values = load_as(type, from + i * matrix.item_size);
+        for (Size i = 0; i < count; i += LANES, from += LANES * stride) {
+            Vector values = stride == matrix.item_size ? load_as(type, from)
+                                                       : load_strided(type, from, stride);
             store(tile_column(&tile, j) + i, changed(values, change, i, j));
         }
     }
 }
 
-/* The same for contiguous rows. The last square of a row overlaps the one before. */
-INLINE void pack_rows(Matrix matrix, Type type, Change change, Size count, Tile tile) {
+/* The same for the columns before `end` of contiguous rows, by squares. The last may overlap. */
+INLINE void pack_rows(Matrix matrix, Type type, Change change, Size count, Tile tile, Size end) {
     for (Size i = 0; i < count; i += LANES) {
-        for (Size next = 0; next < matrix.n_columns; next += LANES) {
-            Size j = least(next, matrix.n_columns - LANES);
+        for (Size next = 0; next < end; next += LANES) {
+            Size j = least(next, end - LANES);
             const char *from = address(&matrix, tile.first_row + i, j);
             Vector square[LANES];
             UNROLLED(k, LANES) square[k] = load_as(type, from + k * matrix.row_stride);
@@ -96,16 +109,15 @@ INLINE void pack_rows(Matrix matrix, Type type, Change change, Size count, Tile 
     }
 }
 
-/* As many rows as whole vectors can take, which may be none. Gives their number. */
+/* As many rows of floats as whole vectors can take. Gives their number. */
 INLINE Size pack_vectors(const Matrix *matrix, Type type, Change change, const Tile *tile) {
-    Size count = tile->n_rows / LANES * LANES;
-    if (matrix->row_stride == matrix->item_size) {
-        pack_columns(*matrix, type, change, count, *tile);
-    } else if (matrix->column_stride == matrix->item_size && matrix->n_columns >= LANES) {
-        pack_rows(*matrix, type, change, count, *tile);
-    } else {
-        return 0;
+    const Size count = tile->n_rows / LANES * LANES, width = matrix->n_columns;
+    Size by_squares = 0;
+    if (matrix->column_stride == matrix->item_size && width >= LANES) {
+        by_squares = width % LANES > LANES / 2 ? width : width - width % LANES;
+        pack_rows(*matrix, type, change, count, *tile, by_squares);
     }
+    pack_columns(*matrix, type, change, count, *tile, by_squares);
     return count;
 }
 
@@ -157,54 +169,14 @@ FUNCTION void pack_weights(const Rows *rows, Tile tile, Size column) {
     for (Size i = tile.n_rows; i < tile.height; i++) weights[i] = 0;
 }
 
-/* The next tile's memory, as runs of bytes, to be fetched bit by bit during this one's arithmetic. */
-typedef struct {
-    const char *at, *end;
-} Run;
-
-typedef struct {
-    Run *runs, *current, *end;
-    Size lines_per_step;
-} Lookahead;
-
-INLINE Run *new_runs(const Rows *rows) {
-    return malloc(sizeof(Run) * (size_t)(rows->X.n_columns + rows->y.n_columns + 1));
-}
-
-/* Plans for `n_steps` calls of `fetch`. Scattered values are left to the processor. */
-FUNCTION void look_ahead(Lookahead *ahead, const Rows *rows, const Tile *tile, Size n_steps) {
-    Size first = tile->first_row + tile->n_rows, count = least(tile->n_rows, rows->n_rows - first);
-    const Table *tables[] = {&rows->X, &rows->y, &rows->weights};
-    Size lines = 0;
-    ahead->current = ahead->end = ahead->runs;
-    for (int t = 0; t < 3 && count; t++) {
-        for (Size p = 0; p < tables[t]->n_pieces; p++) {
-            const Matrix *piece = tables[t]->pieces + p;
-            Size row_bytes = piece->n_columns * piece->item_size, n_runs = 0;
-            if (piece->row_stride == piece->item_size) {
-                n_runs = piece->n_columns;
-            } else if (piece->row_stride >= row_bytes && piece->row_stride <= 2 * row_bytes) {
-                n_runs = piece->column_stride == piece->item_size && row_bytes;
-            }
-            for (Size j = 0; j < n_runs; j++) {
-                const char *start = address(piece, first, j);
-                Size bytes = (count - 1) * piece->row_stride + row_bytes / n_runs;
-                *ahead->end++ = (Run){start, start + bytes};
-                lines += bytes / CACHE_LINE + 1;
-            }
-        }
+/* √weights · [1, X − shift] at the tile's start, and √weights · (y − shift) from `targets` on. */
+FUNCTION void pack_augmented(const Rows *rows, const double *shift, const Tile *tile, Size targets) {
+    double *roots = NULL;
+    pack_weights(rows, *tile, 0);
+    if (rows->weights.n_columns) {
+        roots = tile_column(tile, 0);
+        for (Size i = 0; i < tile->height; i += LANES) store(roots + i, square_root(load(roots + i)));
     }
-    ahead->lines_per_step = lines / greatest(n_steps, 1) + 1;
-}
-
-INLINE void fetch(Lookahead *ahead) {
-    Size bytes = ahead->lines_per_step * CACHE_LINE;
-    while (bytes > 0 && ahead->current < ahead->end) {
-        Run *run = ahead->current;
-        Size taken = least(bytes, run->end - run->at);
-        for (Size b = 0; b < taken; b += CACHE_LINE) __builtin_prefetch(run->at + b);
-        run->at += taken;
-        bytes -= taken;
-        if (run->at == run->end) ahead->current++;
-    }
+    pack(&rows->X, (Change){shift, roots}, *tile, 1);
+    pack(&rows->y, (Change){shift + rows->X.n_columns, roots}, *tile, targets);
 }

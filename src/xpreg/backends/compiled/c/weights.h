@@ -17,6 +17,8 @@ FUNCTION bool count_weights(const Matrix *weights, double counts[3]) {
         Vector product = splat(1);
         Mask extreme = {0};
         for (Size i = 0; i < tile.height; i += LANES, n_lanes += LANES) {
+            Size later = least(first + i + 2 * FACTORS * LANES, weights->n_rows - 1);
+            __builtin_prefetch(address(weights, later, 0));
             Vector weight = load(values + i), factor = choose(weight > 0, weight, splat(1));
             valid -= (weight >= 0) & (weight < INFINITY);
             positive -= weight > 0;
