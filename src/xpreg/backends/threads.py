@@ -12,16 +12,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Generic, TypeVar
 
 from xpreg.backends import blas
-from xpreg.backends.base import MEBIBYTE
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 #: The working memory for each thread that the caller allows, and for at least two.
-_WORKER_MEMORY = 26 * MEBIBYTE
+_WORKER_MEMORY = 26 << 20
 #: Results are added up in runs of this many, and so are those sums: rounding grows with log n.
 _RUN = 32
 _SMALL_MATRIX = 520
+#: The threads that each worker of the present pass may use, its own included.
+_THREADS_EACH = contextvars.ContextVar("threads_each", default=1)
 
 
 class _Cores:
@@ -144,7 +145,18 @@ def map_reduce(
         # Too few workers fit in memory, or have work: threaded BLAS does better.
         return _share_out(_Relay(function, items, combine, window), 1)
     with _CORES.borrow(workers) as granted, blas.one_thread() if uses_blas else nullcontext():
-        return _share_out(_Relay(function, items, combine, window), granted)
+        context = contextvars.copy_context()
+        context.run(_THREADS_EACH.set, threads // workers if granted == workers > 1 else 1)
+        return context.run(_share_out, _Relay(function, items, combine, window), granted)
+
+
+def with_spare_threads(function: Callable[[int, int], None], most: int) -> None:
+    """Call `function(share, count)` for each share, where a pass has more threads than blocks."""
+    if (count := min(most, _THREADS_EACH.get())) <= 1:
+        function(0, 1)
+        return
+    relay = _Relay(lambda share: function(share, count), range(count), lambda *_: None, count)
+    _share_out(relay, count)
 
 
 def _share_out(relay: _Relay[Item, T], workers: int) -> T:

@@ -17,6 +17,16 @@ def add(first: Any, second: Any) -> Any:
     return first._make(sums) if hasattr(first, "_make") else tuple(sums)
 
 
+def add_into(first: Any, second: Any) -> Any:
+    """`add`, for NumPy arrays that are the caller's own."""
+    if isinstance(first, tuple):
+        for ours, theirs in zip(first, second, strict=True):
+            add_into(ours, theirs)
+    elif first is not None:
+        first += second
+    return first
+
+
 def reduce_pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
     """Combine in a balanced tree as the items arrive, so that rounding grows with log n."""
     pending: list[T] = []

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 from xpreg import backends
 from xpreg.backends import HOST, Backend
 from xpreg.data.blocks import Override
-from xpreg.data.combining import T, add
+from xpreg.data.combining import T, add, add_into
 from xpreg.data.counts import Counts
 from xpreg.data.levels import Column
 from xpreg.data.schema import Schema
@@ -105,7 +105,9 @@ class Source(ABC):
 
         def over_part(rows: Rows) -> Any:
             if override is not None and rows.compiled is not None:
-                return rows.reduce_compiled(override, arrays, combine)
+                return rows.reduce_compiled(
+                    override, arrays, add_into if combine is add else combine
+                )
             moved = backends.move(arrays, rows.backend)
             total = rows.map_blocks(
                 lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),

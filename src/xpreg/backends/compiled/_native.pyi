@@ -15,6 +15,8 @@ def moments(
     in_float32: bool,
     products: Floats,
     squares: Floats,
+    share: int,
+    n_shares: int,
     /,
 ) -> None: ...
 def gradient(

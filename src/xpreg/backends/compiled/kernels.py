@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpreg.backends import threads
 from xpreg.backends.arrays import Floats, HostArray, Integers
 
 #: Best first, or None without the extension.
@@ -31,6 +33,8 @@ _LOSSES = ("Squared", "Huber", "LogCosh", "Quantile")
 _MOST_PRODUCTS = {"avx512": 1_500_000, "avx2": 1_500_000, "neon": 5_000}
 #: LAPACK's blocks win once the reflections hold more values than this, and so leave the cache.
 _MOST_REFLECTED = 400_000
+#: Each share of the products reads all the rows, which fewer products would not repay.
+_PRODUCTS_IN_A_SHARE = 20_000
 #: So many targets' sums stay in the cache.
 _TARGETS_AT_ONCE = 8
 
@@ -95,7 +99,12 @@ class Kernels:
         in_float32 = which == "all" and shift.itemsize == 4
         shift, matrix = _packed(shift), None if matrix is None else _packed(matrix)
         number = _PRODUCTS.index(which)
-        _native.moments(self.number, rows, shift, matrix, n_directions, number, in_float32, *sums)
+        add_share = functools.partial(
+            _native.moments, self.number, rows, shift, matrix, n_directions, number, in_float32
+        )
+        # No sum is split between shares, so their number does not change the bits.
+        most = height * width // _PRODUCTS_IN_A_SHARE if matrix is None else 1
+        threads.with_spare_threads(functools.partial(add_share, *sums), most)
         return sums
 
     def gradient(

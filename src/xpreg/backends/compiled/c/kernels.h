@@ -44,6 +44,8 @@ typedef struct {
     Size n_directions;
     Products products;
     bool in_float32;
+    /* Calls with the same results but other `share`s write to different entries of them. */
+    Size share, n_shares;
 } Measurement;
 
 typedef enum { SQUARED, HUBER, LOG_COSH, QUANTILE } Loss;

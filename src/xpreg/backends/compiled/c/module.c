@@ -182,16 +182,17 @@ static Rows hold_rows(Call *call, PyObject *tables) {
 
 static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int instructions, which, in_float32;
-    Size n_directions;
+    Size n_directions, share, n_shares;
     PyObject *tables, *shift, *matrix, *products, *squares;
-    if (!PyArg_ParseTuple(arguments, "iO!OOnipOO", &instructions, &PyTuple_Type, &tables, &shift,
-                          &matrix, &n_directions, &which, &in_float32, &products, &squares)) {
+    if (!PyArg_ParseTuple(arguments, "iO!OOnipOOnn", &instructions, &PyTuple_Type, &tables, &shift,
+                          &matrix, &n_directions, &which, &in_float32, &products, &squares, &share, &n_shares)) {
         return NULL;
     }
     Call call = begin(instructions, tables);
     const Rows rows = hold_rows(&call, tables);
     const Size split = 1 + rows.X.n_columns, n_targets = rows.y.n_columns;
     require(&call, which >= ALL_PRODUCTS && which <= OWN_PRODUCTS, "no such products");
+    require(&call, share >= 0 && share < n_shares && n_shares <= 4096, "no such share");
     if (!require(&call, n_directions >= 0 && n_directions <= (matrix == Py_None ? 0 : split),
                  "wrong number of directions")) {
         return finish(&call, true);
@@ -199,7 +200,7 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Size of_W = n_directions + n_targets;
     const Size height = (which != OWN_PRODUCTS) * split + n_directions;
     const Size width = (which == ALL_PRODUCTS) * split + of_W;
-    Measurement plan = {NULL, NULL, n_directions, (Products)which, in_float32};
+    Measurement plan = {NULL, NULL, n_directions, (Products)which, in_float32, share, n_shares};
     plan.shift = input(&call, shift, split - 1 + n_targets);
     plan.matrix = matrix == Py_None ? NULL : input(&call, matrix, split * of_W);
     double *to = output(&call, products, height * width);

@@ -79,28 +79,19 @@ INLINE void add_cell_of_floats(const Tile *tile, Corner corner, double *cell) {
     add_lane_sums(widened, cell);
 }
 
-/* Adds the cell to the upper triangle of `products`, and clears it. */
+/* Adds the cell to `products`, on both sides of the diagonal, and clears it. */
 INLINE void empty_cell(Wanted wanted, Corner corner, double *cell, double *products) {
-    Size width = wanted.right - wanted.left;
+    const Size width = wanted.right - wanted.left;
     for (Size i = corner.i; i < least(corner.i + STRIP, wanted.bottom); i++) {
-        double *row = products + (i - wanted.top) * width;
         for (Size j = greatest(i, corner.j); j < least(corner.j + PANEL, wanted.right); j++) {
-            row[j - wanted.left] += cell[(i - corner.i) * PANEL + (j - corner.j)];
-        }
-    }
-    memset(cell, 0, CELL * sizeof *cell);
-}
-
-FUNCTION void mirror(Wanted wanted, double *products) {
-    Size width = wanted.right - wanted.left, size = wanted.bottom - wanted.left;
-    double *square = products + (wanted.left - wanted.top) * width;
-    for (Size start = 0; start < size; start += 32) {
-        for (Size i = start; i < size; i++) {
-            for (Size j = start; j < least(start + 32, i); j++) {
-                square[i * width + j] = square[j * width + i];
+            double *sum = products + (i - wanted.top) * width + (j - wanted.left);
+            *sum += cell[(i - corner.i) * PANEL + (j - corner.j)];
+            if (i >= wanted.left && j < wanted.bottom) {
+                products[(j - wanted.top) * width + (i - wanted.left)] = *sum;
             }
         }
     }
+    memset(cell, 0, CELL * sizeof *cell);
 }
 
 /* W += F · matrix, in `count` columns of W from `first` on. */
@@ -137,6 +128,12 @@ FUNCTION void project(const Tile *tile, Size split, const Measurement *plan, Siz
     if (j < width) project_columns(tile, split, matrix, width, j, 1, ahead);
 }
 
+/* Tall tiles repay each cell's sum over its lanes. With few cells, staying in the cache counts. */
+INLINE Size best_tile_rows(const Measurement *plan, Wanted wanted) {
+    if (wanted.right - wanted.left <= PANEL && wanted.right > BAND) return 64;
+    return plan->in_float32 ? 384 : 256;
+}
+
 FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *products,
                       double *squares) {
     const Size split = 1 + rows->X.n_columns, n_targets = rows->y.n_columns;
@@ -148,12 +145,15 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
         .right = split + of_W,
     };
 
-    const Size n_cells = list_cells(wanted, NULL), tile_rows = least(MOST_TILE_ROWS, rows->n_rows);
+    const Size all_cells = list_cells(wanted, NULL), first_cell = all_cells * plan->share / plan->n_shares;
+    const Size n_cells = all_cells * (plan->share + 1) / plan->n_shares - first_cell;
+    const Size n_squares = plan->share == 0 ? n_targets : 0;
+    const Size tile_rows = least(best_tile_rows(plan, wanted), rows->n_rows);
     Tile tile = {.pitch = tile_pitch(tile_rows)};
     /* The last cells reach past the last column, into zeros. */
     tile.values = zeros((wanted.right + STRIP + PANEL) * tile.pitch);
     double *cells = zeros(n_cells * CELL + n_targets);
-    Corner *corners = malloc(sizeof(Corner) * (size_t)(n_cells + 1));
+    Corner *corners = malloc(sizeof(Corner) * (size_t)(all_cells + 1));
     Lookahead ahead = {.runs = new_runs(rows)};
     const bool has_memory = tile.values && cells && corners && ahead.runs;
     if (!has_memory) goto done;
@@ -166,7 +166,7 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
         Size n_strips = plan->matrix ? tile.height / (STRIP * LANES) * (of_W / PANEL + 1) : 0;
         look_ahead(&ahead, rows, &tile, n_strips + n_cells);
         if (plan->matrix) project(&tile, split, plan, of_W, &ahead);
-        for (Size t = 0; t < n_targets; t++) {
+        for (Size t = 0; t < n_squares; t++) {
             const double *column = tile_column(&tile, targets + t);
             recent_squares[t] += dot(column, column, tile.height);
         }
@@ -174,19 +174,18 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
         for (Size c = 0; c < n_cells; c++) {
             fetch(&ahead);
             if (plan->in_float32) {
-                add_cell_of_floats(&tile, corners[c], cells + c * CELL);
+                add_cell_of_floats(&tile, corners[first_cell + c], cells + c * CELL);
             } else {
-                add_cell(&tile, corners[c], cells + c * CELL);
+                add_cell(&tile, corners[first_cell + c], cells + c * CELL);
             }
         }
         if (number % TILES_PER_SUM && first + tile_rows < rows->n_rows) continue;
-        for (Size c = 0; c < n_cells; c++) empty_cell(wanted, corners[c], cells + c * CELL, products);
-        for (Size t = 0; t < n_targets; t++) {
+        for (Size c = 0; c < n_cells; c++) empty_cell(wanted, corners[first_cell + c], cells + c * CELL, products);
+        for (Size t = 0; t < n_squares; t++) {
             squares[t] += recent_squares[t];
             recent_squares[t] = 0;
         }
     }
-    mirror(wanted, products);
 
 done:
     free(tile.values);

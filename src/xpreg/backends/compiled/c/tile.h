@@ -3,7 +3,6 @@
  * Kernels compute on these tiles alone, so their results do not depend on the layout.
  */
 
-#define MOST_TILE_ROWS 256
 /* A tile's height is a multiple of this many vectors. */
 #define STRIP 4
 
