@@ -1,5 +1,6 @@
 """Checks, each in an environment of its own. `nox -l` lists them."""
 
+import shutil
 from pathlib import Path
 
 import nox
@@ -28,8 +29,28 @@ xpreg.plot.line(fit, X, y).figure.savefig("line.png")
 """
 
 
-def pytest(session, *arguments):
-    session.run("python", "-m", "pytest", "-q", "-n", "auto", *arguments, *session.posargs)
+SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
+WARNINGS = "-Wall -Wextra -Werror"
+
+
+def pytest(session, *arguments, env=None):
+    session.run("python", "-m", "pytest", "-q", "-n", "auto", *arguments, *session.posargs, env=env)
+
+
+def require_kernels(session, kind, env=None):
+    """A failed compilation does not fail the install, so it has to be looked for."""
+    listed = session.run("python", "-m", "xpreg", "backends", env=env, silent=True)
+    if f"kernels: {kind}" not in listed:
+        session.error(f"Expected the kernels to be {kind}:\n{listed}")
+
+
+def build_apart(session, **settings):
+    """A build of its own, in a folder that is put before `src`."""
+    folder = Path(session.create_tmp()).absolute() / "build"
+    shutil.rmtree(folder, ignore_errors=True)
+    install = "python", "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder), "."
+    session.run(*install, env=settings)
+    return {"PYTHONPATH": str(folder)}, ["-o", f"pythonpath='{folder}' ."]
 
 
 @nox.session
@@ -52,6 +73,35 @@ def tests(session):
     """The test suite, with the examples in the docs."""
     session.install("-e", ".[test]")
     pytest(session)
+
+
+@nox.session
+def no_compiler(session):
+    """An install where the C compiler fails, and the tests of NumPy on its array-API kernels."""
+    session.install("-e", ".[test]")
+    env, options = build_apart(session, CC="false")
+    require_kernels(session, "array API, as the C extension was not built", env)
+    pytest(session, *options, "-k", "not (jax or torch or strict)", env=env)
+
+
+@nox.session
+def sanitizers(session):
+    """The compiled kernels under GCC's address and undefined-behaviour sanitizers."""
+    session.install("-e", ".[test]")
+    flags = {"CC": "gcc", "CFLAGS": f"{SANITIZERS} {WARNINGS}", "LDFLAGS": SANITIZERS}
+    env, options = build_apart(session, **flags)
+    runtimes = (
+        session.run("gcc", f"-print-file-name={name}", silent=True, external=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    )
+    # Python frees little at exit, and its own allocator would hide the ends of small buffers.
+    env |= {
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+    }
+    require_kernels(session, "compiled", env)
+    pytest(session, *options, "--capture=sys", "tests/backends/compiled", env=env)
 
 
 @nox.session
@@ -107,6 +157,7 @@ def install(session, source):
     session.chdir(folder)
     session.install(f"xpreg @ {location}")
     session.run("python", "-c", MAIN_JOB, log=False)
+    require_kernels(session, "compiled")
     session.install(f"xpreg[all] @ {location}")
     session.run("python", "-c", EXTRAS_JOB, log=False)
     session.run("xpreg", "fit", "data.csv", "--target", "y")

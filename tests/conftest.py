@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 from tests.support import host
+from xpreg.backends import compiled
+from xpreg.data.tables import Dense
+from xpreg.factor import float32
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -60,9 +63,17 @@ def _gpu(*names):
     return [pytest.param(name, marks=pytest.mark.gpu) for name in names]
 
 
-@pytest.fixture(params=["numpy", "jax", "jax32", "strict", "torch", *_gpu("cupy", "jaxgpu")])
-def xp(request):
-    name = request.param
+_VIEWED = ["jax32 viewed", "torch viewed"]
+
+
+@pytest.fixture(
+    params=["numpy", "jax", "jax32", "strict", "torch", *_VIEWED, *_gpu("cupy", "jaxgpu")]
+)
+def xp(request, monkeypatch):
+    """A library computes for itself, as it would on a GPU, unless it is "viewed" by NumPy."""
+    name = request.param.removesuffix(" viewed")
+    if request.param not in _VIEWED:
+        monkeypatch.setattr(Dense, "on_host", lambda table: table)
     module = {"cupy": "cupy", "jaxgpu": "jax"}.get(name)
     if module and not importlib.util.find_spec(module):
         _no_gpu(request, f"{module} is not installed")
@@ -88,6 +99,25 @@ def xp(request):
         yield Library(name, cupy.asarray)
     else:
         yield Library(name, np.asarray)
+
+
+@pytest.fixture(params=compiled.CHOICES)
+def each_kernel_set(request, monkeypatch):
+    """The host's kernels for each instruction set of this processor, and on the array API."""
+    monkeypatch.setattr(compiled, "IN_USE", compiled.named(request.param))
+
+
+@pytest.fixture(params=compiled.CHOICES[:-1])
+def kernels(request, monkeypatch):
+    """The compiled ones alone."""
+    monkeypatch.setattr(compiled, "IN_USE", compiled.named(request.param))
+    return compiled.IN_USE
+
+
+@pytest.fixture
+def float32_products(monkeypatch):
+    """Lets narrow data take them, as it does on the array API."""
+    monkeypatch.setattr(float32, "_LEAST_COMPILED_FEATURES", 0)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Test data, and least squares in exact arithmetic."""
 
 import os
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import xpreg
+from xpreg.backends import compiled
 from xpreg.data.reads import count_rows_read
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +47,13 @@ def conditioned(rng, n, d, condition, noise=0.0):
     V = np.linalg.qr(rng.normal(size=(d, d)))[0]
     X = (U * np.geomspace(1, 1 / condition, d)) @ V.T * np.sqrt(n)
     return X, 1 + X @ rng.uniform(1, 2, d) + noise * rng.normal(size=n)
+
+
+@contextmanager
+def array_api_kernels():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiled, "IN_USE", None)
+        yield
 
 
 def in_batches(size, *arrays):

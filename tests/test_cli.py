@@ -94,6 +94,9 @@ def test_backends_as_a_real_command():
     command = [sys.executable, "-m", "xpreg", "backends"]
     lines = subprocess.check_output(command, cwd=ROOT / "src", text=True).splitlines()
     assert [line.split()[0] for line in lines] == ["numpy", "cupy", "jax", "torch"]
+    assert lines[0].startswith(
+        ("numpy  cpu; kernels: compiled (", "numpy  cpu; kernels: array API")
+    )
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252", "cp437"])

@@ -160,8 +160,8 @@ def list_backends() -> None:
             found = ", ".join(backends.devices(name)) or "installed, but finds no device"
         except MissingDependencyError:
             found = "not installed"
-        click.echo(f"{name:6} {found}")
-    click.echo(f"CPU kernels: {compiled.describe()}")
+        kernels = f"; kernels: {compiled.describe()}" if name == "numpy" else ""
+        click.echo(f"{name:6} {found}{kernels}")
 
 
 def _loss(name: str, quantile: float | None, delta: float | None) -> losses.Loss:

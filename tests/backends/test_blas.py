@@ -54,7 +54,7 @@ def test_other_threads_can_set_the_count_after_a_fit(rng):
         with threadpool_limits(1):
             return counts()
 
-    xpreg.fit(*noisy_plane(rng))
+    xpreg.fit(*noisy_plane(rng), cov_type="HC1")
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(limited).result() == {1}
 
@@ -86,7 +86,7 @@ def test_an_interrupt_while_the_count_is_set(library, rng, call, done):
 
     library.set_num_threads = interrupted
     with pytest.raises(KeyboardInterrupt):
-        xpreg.fit(*noisy_plane(rng))
+        xpreg.fit(*noisy_plane(rng), cov_type="HC1")
     assert library.num_threads == 4
     with blas.one_thread():
         assert library.num_threads == 1

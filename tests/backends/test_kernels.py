@@ -46,6 +46,23 @@ def test_factorisations_and_solves(call, rng, size):
     assert_close(R.T @ call("solve_upper", R, right, transpose=True), right, 0, 1e-12)
 
 
+def test_norms_and_leading_rows(call, rng):
+    A = rng.normal(size=(30, 9))
+    sizes = np.geomspace(1e-300, 1e300, 9)
+    assert_close(call("column_norms", A * sizes), np.linalg.norm(A, axis=0) * sizes, 1e-14)
+    R = np.abs(np.linalg.qr(A, mode="r"))
+    expected = np.r_[R[:4], [np.linalg.norm(R[4:], axis=0)]]
+    assert_close(np.abs(call("leading_r", A, 4)), expected, 0, 1e-13)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 40])
+def test_inverse_norm_is_a_close_estimate_from_below(call, rng, size):
+    R = np.linalg.qr(conditioned(rng, 100, size, 1e4)[0], mode="r")
+    scale = rng.uniform(1, 9, size)
+    share = call("inverse_norm", R * scale, scale) * np.linalg.svdvals(R)[-1]
+    assert 0.8 < share < 1 + 1e-9
+
+
 def test_cholesky_reports_failure(xp):
     backend = backends.of(xp(np.zeros(1)))
     with backend.scope():

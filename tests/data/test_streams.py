@@ -44,7 +44,10 @@ def test_host_batches_go_to_the_chosen_backend(xp, rng):
 
 @pytest.mark.parametrize("condition", [1e2, 1e4, 1e8, 1e11])
 @pytest.mark.parametrize("size", [5, 3000])
-def test_within_a_digit_of_householder(rng, condition, size):
+@pytest.mark.parametrize("gathered", [True, False])
+def test_within_a_digit_of_householder(rng, monkeypatch, condition, size, gathered):
+    if not gathered:
+        monkeypatch.setattr("xpreg.data.gathering._SMALL_SHARE", 0)
     X, y = conditioned(rng, 300 if size == 5 else 6000, 12, condition, 1e-6)
     expected = exact(X, y).coef
     error = np.linalg.norm(xpreg.fit_batches(in_batches(size, X, y)).coef - expected)

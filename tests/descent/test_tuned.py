@@ -329,6 +329,14 @@ def test_quantile_with_weights_of_any_size(rng, q):
         assert_close(cost, least_pinball(X, y, q, w), 1e-4, 1e-9 * w.sum())
 
 
+def test_quantile_where_the_rows_on_the_plane_hold_nearly_all_the_weight(rng):
+    for _ in range(40):
+        X, w = 1.0 * (rng.random((10, 8)) < 0.3), np.exp(4 * rng.normal(size=10))
+        y = np.round(X.sum(1) + rng.normal(size=10)) + 0.5
+        cost = xpreg.fit(X, y, sample_weight=w, loss=Quantile()).history[-1]
+        assert_close(cost, least_pinball(X, y, 0.5, w), 1e-8, 1e-11 * w.sum())
+
+
 def test_huber_with_ridge_on_an_exact_fit(rng):
     X = np.exp(2 * rng.normal(size=(2000, 20)))
     slopes = 1000 * rng.normal(size=20) / X.std(0)

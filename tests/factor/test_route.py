@@ -5,10 +5,14 @@ import pytest
 
 import xpreg
 from tests.support import assert_close, conditioned, fit_and_passes, noisy_plane, real_data
-from xpreg.backends import HOST
-from xpreg.factor import route, subspace
+from xpreg.backends import compiled
+from xpreg.factor import moments, route, subspace
+from xpreg.solve import refine
 
-pytestmark = pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning"),
+    pytest.mark.usefixtures("each_kernel_set"),
+]
 
 UNREFINED = xpreg.ClosedForm(refine=False)
 
@@ -78,24 +82,43 @@ def test_folds_share_one_pass(taken, rng):
         ((30_000, 40), 1, {"cov_type": "HC1"}, ("cholesky", 2)),
     ],
 )
-def test_float32(taken, rng, monkeypatch, shape, condition, options, expected):
+def test_float32(taken, rng, monkeypatch, float32_products, shape, condition, options, expected):
     X, y = (array.astype("f4") for array in conditioned(rng, *shape, condition, 0.5))
-    rows, gram = {"float32": 0, "float64": 0}, type(HOST).gram
+    rows, gram = {"float32": 0, "float64": 0}, moments.gram
 
-    def counting(backend, Z):
-        rows[Z.dtype.name] += len(Z)
-        return gram(backend, Z)
+    def counting(some, origin):
+        rows[origin.shift.dtype.name] += len(some)
+        return gram(some, origin)
 
-    monkeypatch.setattr(type(HOST), "gram", counting)
+    monkeypatch.setattr(moments, "gram", counting)
     assert taken(X, y, **options) == expected
     assert (rows["float64"] < len(y) / 10) == (expected[0] == "float32_products")
 
 
+def test_compiled_float64_products_serve_float32_data_until_it_is_wide(taken, rng):
+    narrow, wide = ([a.astype("f4") for a in noisy_plane(rng, 6000, d, 10)] for d in (200, 260))
+    assert taken(*narrow)[0] == ("cholesky" if compiled.IN_USE else "float32_products")
+    assert taken(*wide)[0] == "float32_products"
+
+
 def test_refinement_runs_where_it_gains_digits_and_is_affordable(taken, rng):
-    default = xpreg.ClosedForm()
+    default, cheap = xpreg.ClosedForm(), compiled.IN_USE is not None
     assert taken(*noisy_plane(rng, 20_000, 12), solver=default) == ("cholesky", 1)
-    assert taken(*conditioned(rng, 20_000, 12, 1e4, 1), solver=default)[1] in (3, 4)
-    assert taken(*conditioned(rng, 200_000, 12, 1e4, 1), solver=default) == ("second_pass", 2)
+    assert taken(*conditioned(rng, 20_000, 12, 1e4, 1), solver=default) == ("second_pass", 3)
+    assert taken(*conditioned(rng, 200_000, 12, 1e4, 1), solver=default)[1] == 2 + cheap
+    # Compiled, it takes the residual pass's place.
+    assert taken(*conditioned(rng, 20_000, 12, 200, 1), solver=default) == ("cholesky", 3 - cheap)
+
+
+def test_large_data_is_refined_only_for_a_great_loss(taken, rng, monkeypatch):
+    monkeypatch.setattr(refine, "_AFFORDABLE_COMPILED", 0)
+    monkeypatch.setattr(refine, "_AFFORDABLE", 0)
+    X, y = noisy_plane(rng, 20_000, 12)
+    default, cheap = xpreg.ClosedForm(), compiled.IN_USE is not None
+    assert taken(X + 1000, y + 18_000, solver=default) == ("cholesky", 1)
+    X += 1e6
+    assert taken(X, X.sum(1) + 1e-3, solver=default)[1] >= 2 + cheap
+    assert taken(*conditioned(rng, 20_000, 12, 1e4, 1), solver=default)[1] == 2 + cheap
 
 
 def test_the_readme_example_takes_one_gram_pass_and_no_svd(taken, sm, monkeypatch):

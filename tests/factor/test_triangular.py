@@ -8,6 +8,8 @@ from tests.support import assert_close, conditioned, noisy_plane
 from xpreg import SufficientStats
 from xpreg.errors import InferenceError, InputError
 
+pytestmark = pytest.mark.usefixtures("float32_products")
+
 
 def quick_problem(rng, dtype):
     """Data whose default factor is exact only at the solution."""

@@ -9,7 +9,15 @@ from ml_dtypes import bfloat16
 
 LEVELS = ["unused", "weightless", "a", "b", "c"]
 ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream"]
-FRAMES = ["pandas", "Polars", "Dask frame", "frame stream", "statistics", "estimator"]
+FRAMES = [
+    "pandas",
+    "Polars",
+    "Polars chunks",
+    "Dask frame",
+    "frame stream",
+    "statistics",
+    "estimator",
+]
 FILES = ["CSV", "Parquet"]
 BACKENDS = ["numpy"] * 24 + ["strict", "strict", "jax"]
 BACKENDS += ["torch"] * 2 * bool(importlib.util.find_spec("torch"))
@@ -32,6 +40,10 @@ CHOICES = {
     "backend": BACKENDS,
     "small_thresholds": [True, True, False],
     "batch_size": [None, None, 3, 50],
+    # A place among the instruction sets and the array API, which comes last.
+    "kernels": [0, 0, 1, -1],
+    # Unless it is named, a backend on the CPU is read through views.
+    "named": [True, True, False],
 }
 
 
@@ -58,7 +70,7 @@ def draw_options(rng):
     o["missing"] &= source not in ("lstsq", "estimator")
     if o["dtype"] == "bfloat16" and source not in ("array", "Fortran", "lstsq", "stream"):
         o["dtype"] = "float16"
-    if o["dtype"] == "float16" and source in ("sparse", "Polars", *FILES):
+    if o["dtype"] == "float16" and source in ("sparse", "Polars", "Polars chunks", *FILES):
         o["dtype"] = "float32"
     if source == "CSV" and o["dtype"] == "float32":
         o["dtype"] = "float64"

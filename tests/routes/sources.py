@@ -50,7 +50,8 @@ def fit(case, folder):
     source, groups = o["source"], case.groups if o["cov_type"] == "cluster" else None
     model = {"fit_intercept": o["intercept"], "alpha": PENALTIES.get(o["alpha"], o["alpha"])}
     reading = {"missing": "drop" if o["missing"] else "raise"}
-    reading["backend"] = None if o["backend"] in ("numpy", "strict") else o["backend"]
+    unnamed = o["backend"] in ("numpy", "strict") or (source == "array" and not o["named"])
+    reading["backend"] = None if unnamed else o["backend"]
     method = {"solver": _solver(o), "loss": LOSSES[o["loss"]]}
     options = model | reading | method | {"cov_type": o["cov_type"]}
     if source == "estimator":
@@ -71,6 +72,8 @@ def fit(case, folder):
         y = dd.from_pandas(pd.Series(y) if y.ndim == 1 else pd.DataFrame(y), npartitions=2)
     elif source == "array":
         X, y, w = (_on_backend(o["backend"], part) for part in (X, y, w))
+    elif source == "Polars chunks":
+        X = pl.concat([part for (part,) in _batches(_polars(X))], rechunk=False)
     elif source != "pandas":
         X = {"Fortran": np.asfortranarray, "sparse": sparse.csc_array, "Polars": _polars}[source](X)
     return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)

@@ -11,7 +11,9 @@ from scipy import optimize
 
 import xpreg
 from tests.support import assert_close, exact, host
+from xpreg.backends import compiled
 from xpreg.backends.base import Backend
+from xpreg.data import blocks, gathering
 from xpreg.descent import preconditioning
 from xpreg.factor import float32, moments, route
 from xpreg.solve import refine
@@ -34,6 +36,10 @@ SMALL_THRESHOLDS = [
     (float32, "_LEAST_SAMPLE_FEATURES", 8),
     (refine, "_FREE", 0),
     (refine, "_AFFORDABLE", 1000),
+    (refine, "_AFFORDABLE_COMPILED", 1000),
+    (float32, "_LEAST_COMPILED_FEATURES", 0),
+    (blocks, "_HANDOVER", 3000),
+    (gathering, "_LEAST_BYTES", 1 << 14),
     (preconditioning, "_NARROW", 2),
 ]
 
@@ -182,6 +188,8 @@ def check(case, folder):
 def test_a_drawn_case(seed, tmp_path, monkeypatch):
     case = draw_case(seed)
     print(case.options)
+    name = compiled.CHOICES[case.options["kernels"] % len(compiled.CHOICES)]
+    monkeypatch.setattr(compiled, "IN_USE", compiled.named(name))
     if case.options["small_thresholds"]:
         lower_thresholds(monkeypatch)
     check(case, tmp_path)
@@ -197,7 +205,7 @@ def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, watched)
 
-    def kind(gram, solution_only):
+    def kind(gram, purpose):
         return "sampled" if gram.origin.to_residuals is not None else str(gram.origin.shift.dtype)
 
     entered = {None}

@@ -101,6 +101,11 @@ one_thread = functools.partial(_holding, True)
 callers_threads = functools.partial(_holding, False)
 
 
+def is_overdue() -> bool:
+    """Whether the next hold has a count of the caller's to put right."""
+    return bool(_overdue)
+
+
 def callers_count() -> int:
     """How many threads the caller allows BLAS."""
     with _lock:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 _HANDOVER = 10_000_000
 #: Reading a value from memory costs about as much as this many.
 _READ_COST = 16
+#: An interrupt waits for the blocks under way, which may be coming from a disk.
+_MOST_VALUES = 1 << 23
 #: More sums than these leave the cache, and take so many rows to repay starting and adding them.
 _FEW_SUMS, _ROWS_FOR_MANY_SUMS = 30_000, 6_000
 
@@ -29,7 +31,7 @@ class Override(NamedTuple):
         count = max(1, round(math.sqrt(work / _HANDOVER)))
         if self.n_sums > _FEW_SUMS:
             count = min(count, max(2, n_rows // _ROWS_FOR_MANY_SUMS))
-        return max(1, -(-n_rows // count))
+        return max(1, min(-(-n_rows // count), _MOST_VALUES // n_columns))
 
 
 def even_size(n_rows: int, most_rows: int) -> int:

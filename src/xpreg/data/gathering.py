@@ -13,7 +13,7 @@ from xpreg.data.tables import Dense, as_columns
 #: A merge costs as much as the Gram pass over a few rows for each feature.
 _ROWS_PER_FEATURE = 16
 #: The bounds on the copy's size.
-_LEAST_BYTES, _MOST_BYTES = 4 * MEBIBYTE, 64 * MEBIBYTE
+_LEAST_BYTES, _MOST_BYTES = MEBIBYTE, 64 * MEBIBYTE
 #: A batch with more than this share of those rows is not worth copying.
 _SMALL_SHARE = 0.25
 

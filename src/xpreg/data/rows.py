@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xpreg import backends
-from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, threads, to_host
+from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, blas, threads, to_host
 from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.data import levels
 from xpreg.data.blocks import Override, even_size
@@ -61,7 +61,8 @@ class Rows(Source):
         # Compiled passes leave BLAS next to nothing, and holding it back would add a tenth.
         size = self.schema.n_augmented
         small = size <= _NARROW or (size <= _MIDDLING and len(self) * size**2 <= _SMALL_WORK)
-        return HOST.scope() if small and self.compiled is not None else self.scope()
+        unheld = small and self.compiled is not None and not blas.is_overdue()
+        return HOST.scope() if unheld else self.scope()
 
     @contextmanager
     def scope(self) -> Iterator[None]:

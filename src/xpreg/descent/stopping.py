@@ -51,6 +51,18 @@ def is_within_rounding(objective: Objective, here: Evaluation, first_derivative_
     return curvature > 0 and (vanished or norm(objective.backend, here.gradient) < allowed)
 
 
+def is_blurred_by_heavy_rows(objective: Objective, here: Evaluation) -> bool:
+    """For a quantile, where no stage is left to try: whether rounding explains the gradient.
+
+    A row on the plane has a derivative near 0, but a noise of ½ · rounding / smoothing. Where such
+    rows hold nearly all the weight, the derivatives' own size says nothing of that noise.
+    """
+    if objective.loss.own_smoothing != 0 or not objective.preconditioner.whitens:
+        return False
+    noise = 0.5 * objective.rounding(here.point) / here.point.smoothing_or(math.inf)
+    return norm(objective.backend, here.gradient) < noise
+
+
 def _largest_gradient(objective: Objective, here: Evaluation, tolerance: float) -> float:
     """At a point within `tolerance` of the optimum, or within rounding, if λ is 1."""
     allowed = max(tolerance, objective.shared.gradient_noise) * here.derivative_rms

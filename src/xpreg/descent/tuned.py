@@ -94,6 +94,8 @@ class _Search:
         if self._minimum_at_infinity or self._has_faded():
             return Iterate(self._here, converged=False, stuck=True)
         stuck = stuck and not converged and not self._restart_continuation()
+        if stuck and stopping.is_blurred_by_heavy_rows(self._objective, self._here):
+            return Iterate(self._here, converged=True)
         return Iterate(self._here, converged, stuck)
 
     # Steps

@@ -52,11 +52,12 @@ def is_readable(array: object) -> bool:
 
 
 def _packed(array: Native) -> Floats:
-    return np.ascontiguousarray(array, dtype=np.float64)
+    packed = np.ascontiguousarray(array, dtype=np.float64)
+    return packed if packed.flags.aligned else packed.copy()
 
 
 def _by_rows(R: Native) -> Native:
-    return R if R.strides[1] == 8 and R.itemsize == 8 else _packed(R)
+    return R if R.strides[1] == 8 and R.itemsize == 8 and R.flags.aligned else _packed(R)
 
 
 def _columns(pieces: tuple[HostArray, ...]) -> list[HostArray]:

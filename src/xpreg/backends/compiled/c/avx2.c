@@ -18,9 +18,7 @@ INLINE Vector square_root(Vector a) { return _mm256_sqrt_pd(a); }
 
 INLINE Vector load_floats(const void *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 
-INLINE Floats fused_floats(Floats a, Floats b, Floats c) {
-    return _mm256_fmadd_ps(a, b, c);
-}
+INLINE Floats fused_floats(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 INLINE Vector add_halves(Floats all) {
     return _mm256_cvtps_pd(_mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));

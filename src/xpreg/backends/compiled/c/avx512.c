@@ -18,9 +18,7 @@ INLINE Vector square_root(Vector a) { return _mm512_sqrt_pd(a); }
 
 INLINE Vector load_floats(const void *from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
 
-INLINE Floats fused_floats(Floats a, Floats b, Floats c) {
-    return _mm512_fmadd_ps(a, b, c);
-}
+INLINE Floats fused_floats(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
 INLINE Vector add_halves(Floats all) {
     return _mm512_cvtps_pd(_mm512_castps512_ps256(all) + _mm512_extractf32x8_ps(all, 1));

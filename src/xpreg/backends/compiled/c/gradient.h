@@ -45,8 +45,8 @@ FUNCTION void pack_used_rows(const Rows *rows, const Tile *tile) {
 
 /* One strip of rows, for one target. `F` is room for the strip of X − shift. */
 INLINE void add_strip(const Tile *tile, Size row, Size split, Size target, Size n_targets,
-                      const double *shift, const double *high, const double *low,
-                      Pair (*F)[STRIP], Pair *sums, Vector *rss, Lookahead *ahead) {
+                      const double *shift, const double *high, const double *low, Pair (*F)[STRIP],
+                      Pair *sums, Vector *rss, Lookahead *ahead) {
     const Pair zero = {splat(0), splat(0)}, one = {splat(1), splat(0)};
     Pair residual[STRIP], weighted[STRIP];
     UNROLLED(v, STRIP) {
@@ -111,7 +111,8 @@ FUNCTION bool gradient(const Rows *rows, const double *shift, const double *high
             Pair *own = sums + t * (split + 1);
             Vector squares = splat(0);
             for (Size row = 0; row < tile.height; row += STRIP * LANES) {
-                add_strip(&tile, row, split, t, n_targets, shift, high, low, F, own, &squares, &ahead);
+                add_strip(&tile, row, split, t, n_targets, shift, high, low, F, own, &squares,
+                          &ahead);
             }
             Pair total = two_sum(own[split].high, squares);
             own[split] = (Pair){total.high, own[split].low + total.low};

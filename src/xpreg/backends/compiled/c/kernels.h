@@ -13,7 +13,19 @@
 
 typedef ptrdiff_t Size;
 
-typedef enum { FLOAT64, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, BOOL } Type;
+typedef enum {
+    FLOAT64,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    BOOL
+} Type;
 
 /* The caller's values, at any alignment. Strides are in bytes, and may be zero or negative. */
 typedef struct {

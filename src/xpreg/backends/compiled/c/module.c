@@ -124,7 +124,8 @@ static const Matrix *hold(Call *call, PyObject *array, int flags) {
 
 static void *packed(Call *call, PyObject *array, Type type, Size count, int flags) {
     const Matrix *matrix = hold(call, array, flags | PyBUF_C_CONTIGUOUS);
-    require(call, matrix->type == type && (uintptr_t)matrix->data % 8 == 0, "wrong or unaligned dtype");
+    require(call, matrix->type == type && (uintptr_t)matrix->data % 8 == 0,
+            "wrong or unaligned dtype");
     require(call, matrix->n_rows * matrix->n_columns == count, "an array has the wrong size");
     return (void *)matrix->data;
 }
@@ -185,7 +186,8 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Size n_directions, share, n_shares;
     PyObject *tables, *shift, *matrix, *products, *squares;
     if (!PyArg_ParseTuple(arguments, "iO!OOnipOOnn", &instructions, &PyTuple_Type, &tables, &shift,
-                          &matrix, &n_directions, &which, &in_float32, &products, &squares, &share, &n_shares)) {
+                          &matrix, &n_directions, &which, &in_float32, &products, &squares, &share,
+                          &n_shares)) {
         return NULL;
     }
     Call call = begin(instructions, tables);
@@ -278,7 +280,8 @@ static PyObject *qr(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int instructions;
     Size n_reflections, n_rows;
     PyObject *matrix, *R;
-    if (!PyArg_ParseTuple(arguments, "iOnnO", &instructions, &matrix, &n_reflections, &n_rows, &R)) {
+    if (!PyArg_ParseTuple(arguments, "iOnnO", &instructions, &matrix, &n_reflections, &n_rows,
+                          &R)) {
         return NULL;
     }
     Call call = begin(instructions, NULL);
@@ -364,7 +367,8 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native",
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void) {
     detect_instructions();

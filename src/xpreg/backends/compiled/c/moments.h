@@ -1,4 +1,5 @@
-/* Shift, weight and Gram in one read of the rows: Z = √weights · [1, X − shift, y − shift] = [F, Y].
+/* Shift, weight and Gram in one read of the rows: Z = √weights · [1, X − shift, y − shift] = [F,
+ * Y].
  *
  * `products` has a row for each column of [F, U], or of U alone, and a column for each of [F, W],
  * or of W alone. `squares` is the diagonal of EᵀE. Without a matrix, U is empty and E is Y.
@@ -46,7 +47,8 @@ FUNCTION void round_to_floats(const Tile *tile, Size n_columns) {
     }
 }
 
-/* Declares `sums`, a vector of each of the cell's products over the first `length` doubles' room. */
+/* Declares `sums`, a vector of each of the cell's products over the first `length` doubles' room.
+ */
 #define SUM_PRODUCTS(Lanes, multiply_add, length)                                                  \
     const double *a = tile_column(tile, corner.i), *b = tile_column(tile, corner.j);               \
     Lanes sums[CELL], panel[PANEL], column;                                                        \
@@ -101,7 +103,8 @@ INLINE void project_columns(const Tile *tile, Size split, const double *matrix, 
     for (Size row = 0; row < tile->height; row += STRIP * LANES) {
         Vector sums[PANEL][STRIP];
         fetch(ahead);
-        UNROLLED(j, count) UNROLLED(v, STRIP) sums[j][v] = splat(0);
+        UNROLLED(j, count)
+            UNROLLED(v, STRIP) sums[j][v] = splat(0);
         for (Size i = 0; i < split; i++) {
             const double *column = tile_column(tile, i) + row;
             UNROLLED(j, count) {
@@ -109,10 +112,11 @@ INLINE void project_columns(const Tile *tile, Size split, const double *matrix, 
                 UNROLLED(v, STRIP) sums[j][v] = fused(load(column + v * LANES), factor, sums[j][v]);
             }
         }
-        UNROLLED(j, count) UNROLLED(v, STRIP) {
-            double *to = W + j * tile->pitch + row + v * LANES;
-            store(to, load(to) + sums[j][v]);
-        }
+        UNROLLED(j, count)
+            UNROLLED(v, STRIP) {
+                double *to = W + j * tile->pitch + row + v * LANES;
+                store(to, load(to) + sums[j][v]);
+            }
     }
 }
 
@@ -145,7 +149,8 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
         .right = split + of_W,
     };
 
-    const Size all_cells = list_cells(wanted, NULL), first_cell = all_cells * plan->share / plan->n_shares;
+    const Size all_cells = list_cells(wanted, NULL),
+               first_cell = all_cells * plan->share / plan->n_shares;
     const Size n_cells = all_cells * (plan->share + 1) / plan->n_shares - first_cell;
     const Size n_squares = plan->share == 0 ? n_targets : 0;
     const Size tile_rows = least(best_tile_rows(plan, wanted), rows->n_rows);
@@ -180,7 +185,8 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
             }
         }
         if (number % TILES_PER_SUM && first + tile_rows < rows->n_rows) continue;
-        for (Size c = 0; c < n_cells; c++) empty_cell(wanted, corners[first_cell + c], cells + c * CELL, products);
+        for (Size c = 0; c < n_cells; c++)
+            empty_cell(wanted, corners[first_cell + c], cells + c * CELL, products);
         for (Size t = 0; t < n_squares; t++) {
             squares[t] += recent_squares[t];
             recent_squares[t] = 0;

@@ -22,9 +22,7 @@ INLINE Vector load_floats(const void *from) {
     return vcvt_f64_f32(floats);
 }
 
-INLINE Floats fused_floats(Floats a, Floats b, Floats c) {
-    return vfmaq_f32(c, a, b);
-}
+INLINE Floats fused_floats(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
 INLINE Vector add_halves(Floats all) {
     return vcvt_f64_f32(vget_low_f32(all) + vget_high_f32(all));

@@ -1,4 +1,5 @@
-/* Plain descent: θ ← θ − rate · (the batch's mean of weight · loss′ · [1, x] + alpha · [0, slopes]). */
+/* Plain descent: θ ← θ − rate · (the batch's mean of weight · loss′ · [1, x] + alpha · [0,
+ * slopes]). */
 
 /* Rows are gathered this many at a time, so that their waits for memory overlap. */
 #define GATHERED 32
@@ -32,7 +33,8 @@ FUNCTION void gather(const Table *table, const int64_t *order, Size count, doubl
 INLINE void fetch_row(const Table *table, Size row) {
     for (const Matrix *piece = table->pieces; piece < table->pieces + table->n_pieces; piece++) {
         Size step = piece->column_stride == piece->item_size ? CACHE_LINE / piece->item_size : 1;
-        for (Size j = 0; j < piece->n_columns; j += step) __builtin_prefetch(address(piece, row, j));
+        for (Size j = 0; j < piece->n_columns; j += step)
+            __builtin_prefetch(address(piece, row, j));
         __builtin_prefetch(address(piece, row, piece->n_columns - 1));
     }
 }

@@ -85,8 +85,8 @@ INLINE void pack_columns(Matrix matrix, Type type, Change change, Size count, Ti
     for (Size j = first; j < matrix.n_columns; j++) {
         const char *from = address(&matrix, tile.first_row, j);
         for (Size i = 0; i < count; i += LANES, from += LANES * stride) {
-            Vector values = stride == matrix.item_size ? load_as(type, from)
-                                                       : load_strided(type, from, stride);
+            Vector values =
+                stride == matrix.item_size ? load_as(type, from) : load_strided(type, from, stride);
             store(tile_column(&tile, j) + i, changed(values, change, i, j));
         }
     }
@@ -169,12 +169,14 @@ FUNCTION void pack_weights(const Rows *rows, Tile tile, Size column) {
 }
 
 /* √weights · [1, X − shift] at the tile's start, and √weights · (y − shift) from `targets` on. */
-FUNCTION void pack_augmented(const Rows *rows, const double *shift, const Tile *tile, Size targets) {
+FUNCTION void pack_augmented(const Rows *rows, const double *shift, const Tile *tile,
+                             Size targets) {
     double *roots = NULL;
     pack_weights(rows, *tile, 0);
     if (rows->weights.n_columns) {
         roots = tile_column(tile, 0);
-        for (Size i = 0; i < tile->height; i += LANES) store(roots + i, square_root(load(roots + i)));
+        for (Size i = 0; i < tile->height; i += LANES)
+            store(roots + i, square_root(load(roots + i)));
     }
     pack(&rows->X, (Change){shift, roots}, *tile, 1);
     pack(&rows->y, (Change){shift + rows->X.n_columns, roots}, *tile, targets);

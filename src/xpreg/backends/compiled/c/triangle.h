@@ -1,6 +1,7 @@
 /* Small triangles, for which calling LAPACK through NumPy costs more than the arithmetic. */
 
-/* RᵀR = a symmetric matrix, a row at a time. If that is not positive definite, R's last pivot is 0. */
+/* RᵀR = a symmetric matrix, a row at a time. If that is not positive definite, R's last pivot is 0.
+ */
 FUNCTION bool cholesky(const Matrix *matrix, double *R) {
     const Size size = matrix->n_rows;
     Tile tile = whole_tile(matrix); /* Its column i becomes row i of R. */
