@@ -97,7 +97,8 @@ def test_float32(taken, rng, monkeypatch, float32_products, shape, condition, op
 
 def test_compiled_float64_products_serve_float32_data_until_it_is_wide(taken, rng):
     narrow, wide = ([a.astype("f4") for a in noisy_plane(rng, 6000, d, 10)] for d in (200, 260))
-    assert taken(*narrow)[0] == ("cholesky" if compiled.IN_USE else "float32_products")
+    quick = compiled.IN_USE and compiled.IN_USE.beats_blas(200**2)
+    assert taken(*narrow)[0] == ("cholesky" if quick else "float32_products")
     assert taken(*wide)[0] == "float32_products"
 
 
