@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
-TARGETS = ["closed_form", "descent", "features", "large_data"]
+TARGETS = ["map", "inputs", "closed_form", "descent", "features", "large_data"]
 SUITES = {"all": [*TARGETS, "scaling", "gpu"], "targets": TARGETS, "study": ["scaling"]}
 GPU_TEST_SECONDS, GPU_BENCHMARK_SECONDS = 280, 180
 

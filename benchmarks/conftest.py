@@ -1,4 +1,6 @@
+import statistics
 import time
+import timeit
 from functools import partial
 
 import pytest
@@ -7,7 +9,9 @@ from benchmarks import memory
 
 _SECONDS_FOR_ROUNDS = 3.0
 #: BLAS threads spin this long after a product, and would slow the next contender.
-_SETTLE_SECONDS = 0.2
+_SETTLE_SECONDS = 0.15
+#: A contender this slow gets one turn.
+_SLOW_SECONDS = 1.0
 
 
 def pytest_addoption(parser):
@@ -49,3 +53,31 @@ def measure(benchmark, quick):
         return result
 
     return measure
+
+
+@pytest.fixture
+def race(benchmark, quick):
+    """Time contenders in turns, so that a machine's slow spells hit them alike."""
+
+    def turn(function, last_seconds):
+        """The median of some runs. Work too short to wake BLAS's threads needs no pause."""
+        time.sleep(0 if quick or last_seconds < 2e-4 else _SETTLE_SECONDS)
+        runs = 1 if quick else max(1, min(15, int(0.03 / last_seconds)))
+        return statistics.median(timeit.repeat(function, number=1, repeat=runs))
+
+    def race(group, contenders, rounds=7, **facts):
+        for function in contenders.values():
+            function()  # This run imports and compiles.
+        times = {name: [timeit.timeit(function, number=1)] for name, function in contenders.items()}
+
+        def round_of_turns():
+            for name, function in contenders.items():
+                if len(times[name]) < 2 or times[name][-1] < _SLOW_SECONDS:
+                    times[name].append(turn(function, times[name][-1]))
+
+        benchmark.group = group
+        benchmark.pedantic(round_of_turns, rounds=1 if quick else rounds)
+        medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+        benchmark.extra_info.update(facts, race=medians)
+
+    return race

@@ -2,11 +2,29 @@
 
 import itertools
 
+from matplotlib import colormaps
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator
 
-from benchmarks.report import ACCURACY, BARE, CLOSED, FULL_BATCH, KINDS, PLAIN, SHAPES, SVRG
+from benchmarks.report import (
+    ACCURACY,
+    BARE,
+    BEST_LIBRARY,
+    BEST_SCIKIT_LEARN,
+    CLOSED,
+    FULL_BATCH,
+    INTELEX,
+    KINDS,
+    LSTSQ,
+    PLAIN,
+    SCIKIT_LEARN,
+    SHAPES,
+    SVRG,
+    by_contender,
+)
 
 STYLE = {
     CLOSED: ("#2a6fb0", "o"),
@@ -15,6 +33,12 @@ STYLE = {
     PLAIN: ("#5f9b45", "^"),
 }
 DASHES = {"float64": "-", "float32": ":"}
+_SHORT_NAMES = {
+    SCIKIT_LEARN[0]: "Ridge",
+    SCIKIT_LEARN[1]: "sklearn",
+    LSTSQ: "lstsq",
+    INTELEX: "intelex",
+}
 
 
 def _where(rows, **wanted):
@@ -110,10 +134,43 @@ def _peers(rows):
                 label, (ratio, place), (7, 0), textcoords="offset points", va="center", size=8
             )
         ax.axvline(1, color="0.7", lw=1)
-        ax.set(xscale="log", xlim=(0.3, 6000), ylim=(len(names) - 0.4, -0.6), title=shape)
+        ax.set(xscale="log", xlim=(0.1, 6000), ylim=(len(names) - 0.4, -0.6), title=shape)
         ax.set_yticks(range(len(names)), names)
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(f"time over that of the {BARE} (relative error of the slopes)", size=10)
+    return figure
+
+
+def _map(rows):
+    """xpreg's time over a peer's at each shape, on a scale that is neutral at 1."""
+    found, ours = by_contender(rows), _where(rows, contender="xpreg")
+    lengths, widths = (sorted({row[axis] for row in ours}) for axis in "nd")
+    titles = {
+        BEST_SCIKIT_LEARN: "scikit-learn: LinearRegression or Ridge",
+        BEST_LIBRARY: "the fastest library at that shape",
+        BARE: "solve(X.T @ X, X.T @ y), unchecked",
+    }
+    figure = Figure((13, 4.7), layout="constrained")
+    colours, scale = colormaps["RdBu_r"], LogNorm(1 / 40, 40, clip=True)
+    for ax, (peer, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
+        for row in ours:
+            theirs = found[row["group"], peer]
+            ratio = row["seconds"] / theirs["seconds"]
+            x, y = lengths.index(row["n"]), widths.index(row["d"])
+            ax.add_patch(Rectangle((x - 0.48, y - 0.48), 0.96, 0.96, color=colours(scale(ratio))))
+            text = f"{ratio:.{2 if ratio < 1.5 else 1 if ratio < 10 else 0}f}"
+            if peer == BEST_LIBRARY:
+                text += f"\n{_SHORT_NAMES[theirs['contender']]}"
+            ink = "0.1" if 1 / 8 < ratio < 8 else "w"
+            ax.text(x, y, text, ha="center", va="center", size=8.5, color=ink)
+        ax.set(xlim=(-0.5, len(lengths) - 0.5), ylim=(-0.5, len(widths) - 0.5), xlabel="rows")
+        ax.set_xticks(range(len(lengths)), [f"{n:,}" for n in lengths], size=7.5)
+        ax.set_yticks(range(len(widths)), [f"{d:,}" for d in widths])
+        ax.set_title(title, size=11)
+        ax.spines[:].set_visible(False)
+        ax.tick_params(length=0)
+    figure.axes[0].set_ylabel("columns")
+    figure.suptitle("xpreg's time over a peer's. Blue: xpreg is faster. Red: the peer is.")
     return figure
 
 
@@ -124,6 +181,8 @@ def draw(rows, folder):
         figures["time-against-d"] = _time_against("d", _where(study, n=32_000), "n = 32,000")
         figures["error-against-time"] = _error_against_time(study)
         figures["winners"] = _winners(study)
+    if shapes := [row for row in rows if row["group"].startswith("map")]:
+        figures["map"] = _map(shapes)
     if _where(rows, group=f"{SHAPES[1]}, float64", contender=BARE):
         figures["peers"] = _peers(rows)
     for name, figure in figures.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 import xpreg
 
-_CONDITION = {"correlated": 100, "ill-conditioned": 1e3, "condition 1e10": 1e10}
+_CONDITION = {"mixed": 10, "correlated": 100, "ill-conditioned": 1e3, "condition 1e10": 1e10}
 
 
 class Problem:
@@ -21,7 +21,7 @@ class Problem:
         if kind == "dummy trap":
             X[:, :4] = np.eye(4)[rng.integers(4, size=n)]
         y = X @ rng.standard_normal(d) + (kind != "exact fit") * rng.standard_normal(n)
-        if kind == "correlated":
+        if kind in ("mixed", "correlated"):
             X *= np.geomspace(1, 1000, d)
             X += 100
         elif kind in ("offset", "exact fit"):

@@ -4,6 +4,10 @@ import itertools
 from typing import NamedTuple
 
 BARE = "bare normal equations"
+SCIKIT_LEARN = ["scikit-learn Ridge", "scikit-learn"]
+LSTSQ, INTELEX = "numpy.linalg.lstsq", "scikit-learn-intelex"
+#: These stand for the quickest of several contenders.
+BEST_LIBRARY, BEST_SCIKIT_LEARN = "the fastest library", "the faster of scikit-learn's"
 SHAPES = ["4,000,000 × 10", "500,000 × 100", "50,000 × 1,000"]
 GPU_SHAPES = ["100,000,000 × 10", "10,000,000 × 100", "1,000,000 × 1,000"]
 #: Descent stops once its cost is this far above the least, relative to that.
@@ -16,6 +20,33 @@ CLOSED, FULL_BATCH, SVRG, PLAIN = SOLVERS = [
 ]
 KINDS = ["well-conditioned", "ill-conditioned"]
 STUDY = "study: 32,000 × 4,000, well-conditioned, float64, numpy"
+
+MAP = [
+    (n, d)
+    for n in (100, 300, 1000, 2000, 5000, 20_000, 100_000, 1_000_000)
+    for d in (5, 10, 20, 50, 100, 250, 500, 1000)
+    if n >= 2 * d and n * d <= 1e8
+]
+NARROW_SHAPES = [(4_000_000, 10), (1_000_000, 32), (500_000, 100)]
+WIDE_SHAPE = (50_000, 1000)
+#: The most time, over that of the bare equations.
+AGAINST_BARE = {
+    **{
+        (shape, form): limit
+        for shape, limit in zip([*NARROW_SHAPES, WIDE_SHAPE], (0.3, 0.4, 0.5, 1), strict=True)
+        for form in ("float64", "condition 100")
+    },
+    **{(shape, "Fortran"): 1.3 for shape in [*NARROW_SHAPES, WIDE_SHAPE]},
+    **{(shape, "float32"): 1.3 for shape in NARROW_SHAPES},
+    (WIDE_SHAPE, "float32"): 1.1,
+    (WIDE_SHAPE, "float32, independent"): 1.1,
+    (NARROW_SHAPES[2], "dummy trap"): 3,
+    (NARROW_SHAPES[2], "exact fit"): 3,
+}
+
+
+def label(shape):
+    return f"{shape[0]:,} × {shape[1]:,}"
 
 
 class Target(NamedTuple):
@@ -30,22 +61,26 @@ class Target(NamedTuple):
 
 
 TARGETS = [
-    *(Target(f"{shape}, float64", "xpreg", BARE, 1.1) for shape in SHAPES),
-    *(Target(f"{shape}, float64", "xpreg", "the fastest library", 1) for shape in SHAPES),
+    *(Target(f"map: {label(shape)}", "xpreg", BEST_SCIKIT_LEARN, 0.7) for shape in MAP),
+    *(Target(f"map: {label(s)}", "xpreg", LSTSQ, 1) for s in MAP if s[0] * s[1] >= 100_000),
     *(
-        Target(f"{s}, {form}", "xpreg", BARE, 1.3)
-        for form in ("float32", "Fortran")
-        for s in SHAPES
+        Target(f"{label(shape)}, {form}, in turns", "xpreg", BARE, limit)
+        for (shape, form), limit in AGAINST_BARE.items()
     ),
-    *(Target(f"500,000 × 100, {form}", "xpreg", BARE, 3) for form in ("dummy trap", "exact fit")),
+    *(
+        Target(f"inputs, {label(shape)}", name, "array", 1.3 if name in ("JAX", "PyTorch") else 1.2)
+        for name in ("weights", "pandas", "Polars", "JAX", "PyTorch")
+        for shape in NARROW_SHAPES
+    ),
+    *(Target(f"{shape}, float64", "xpreg", BEST_LIBRARY, 1) for shape in SHAPES),
     Target("500,000 × 100, condition 1e10", "xpreg", "scikit-learn", 1),
     Target("500,000 × 100, JAX", "xpreg", "jax.numpy.linalg.lstsq", 0.1),
-    Target("100 × 5, float64", "xpreg", "scikit-learn", 2),
     Target("4,000,000 × 10, float64", "xpreg", "xpreg", 11, "seconds", "400,000 × 10, float64"),
     Target("1,000,000 × 100, float64", "xpreg", None, 64, "megabytes"),
     Target("100,000 × 1,000, float64", "xpreg", None, 64, "megabytes"),
     Target("descent", "xpreg", "scikit-learn SGDRegressor", 0.125),
     Target("descent", "xpreg", None, 64 + 3 * 4, "megabytes"),
+    Target("per-sample descent", "xpreg", "scikit-learn SGDRegressor", 1),
     Target("Huber", "xpreg", "scikit-learn HuberRegressor", 1),
     Target("quantile", "xpreg", "statsmodels QuantReg", 1),
     Target(STUDY, FULL_BATCH, CLOSED, 1),
@@ -57,6 +92,7 @@ TARGETS = [
     Target("Parquet", "fit", "fit of a tenth", 11),
     Target("Parquet", "fit", "read alone", 1.3),
     *(Target(f"batches, {d} columns", "stream", "in memory", 1.3) for d in (10, 100)),
+    Target("256-row batches, 1,000 targets", "stream", "by hand", 1.5),
     Target("beyond the fit", "classical errors", "fit alone", 1.05),
     Target("beyond the fit", "HC1", "statsmodels HC1", 1 / 15),
     Target("beyond the fit", "100 penalties, 5 folds", "fit alone", 2),
@@ -72,11 +108,26 @@ TARGETS = [
 
 
 def records(results):
-    """One flat record for each benchmark. `seconds` is the median, unless it gave its own."""
-    return [
-        {"group": each["group"], "seconds": each["stats"]["median"], **each["extra_info"]}
-        for each in results["benchmarks"]
-    ]
+    """One flat record for each contender. `seconds` is the median, unless it gave its own."""
+    rows = []
+    for each in results["benchmarks"]:
+        row = {"group": each["group"], "seconds": each["stats"]["median"], **each["extra_info"]}
+        if race := row.pop("race", None):
+            rows += [row | {"contender": name, "seconds": time} for name, time in race.items()]
+        else:
+            rows.append(row)
+    return rows
+
+
+def by_contender(rows):
+    """The rows by group and contender, with the quickest of each set of peers too."""
+    found = {(row["group"], row["contender"]): row for row in rows}
+    for row in sorted(rows, key=lambda row: -row["seconds"]):
+        if row["contender"] not in ("xpreg", BARE, "floor"):
+            found[row["group"], BEST_LIBRARY] = row
+        if row["contender"] in SCIKIT_LEARN:
+            found[row["group"], BEST_SCIKIT_LEARN] = row
+    return found
 
 
 def _table(header, rows):
@@ -85,10 +136,7 @@ def _table(header, rows):
 
 
 def _targets(rows):
-    found = {(row["group"], row["contender"]): row for row in rows}
-    for row in sorted(rows, key=lambda row: -row["seconds"]):
-        if row["contender"] not in ("xpreg", BARE, "floor"):
-            found[row["group"], "the fastest library"] = row
+    found = by_contender(rows)
     for target in TARGETS:
         ours = found.get((target.group, target.ours))
         theirs = found.get((target.their_group or target.group, target.theirs))
@@ -108,7 +156,8 @@ def _figures(row):
     cells = ["" if s is None else f"{1e3 * s:,.{2 if s < 0.01 else 0}f}" for s in seconds]
     error = f"{row['error']:.0e}" if "error" in row else ""
     passes = f"{row['passes']:.1f}" if "passes" in row else ""
-    return [row["contender"], *cells, error, f"{row['megabytes']:,.0f}", passes]
+    memory = f"{row['megabytes']:,.0f}" if "megabytes" in row else ""
+    return [row["contender"], *cells, error, memory, passes]
 
 
 def markdown(results, quick):

@@ -35,6 +35,21 @@ def test_squared(measure, data, name):
     assert name != "xpreg" or data.excess(*answer) < 1e-8
 
 
+def test_per_sample(race, shrink):
+    """The same rule, rate and epochs. It needs columns of one size."""
+    data, rate, epochs = problem(*shrink(200_000, 20), "standard"), 1e-3, 5
+    ours = xpreg.PlainGradientDescent(rate, epochs)
+    theirs = need("sklearn.linear_model").SGDRegressor(
+        penalty=None, learning_rate="constant", eta0=rate, max_iter=epochs, tol=None
+    )
+    contenders = {
+        "xpreg": lambda: xpreg.fit(data.X, data.y, solver=ours),
+        "scikit-learn SGDRegressor": lambda: theirs.fit(data.X, data.y),
+    }
+    race("per-sample descent", contenders)
+    assert data.excess(*plane(contenders["xpreg"]())) < 0.05
+
+
 def huber_regressor(X, y):
     model = need("sklearn.linear_model").HuberRegressor(alpha=0).fit(X, y)
     return model.coef_, model.intercept_

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import xpreg
@@ -55,17 +56,30 @@ def test_parquet(in_a_process, folder, name):
     assert in_a_process("Parquet", name, name.split()[0], path) > 0
 
 
-@pytest.mark.parametrize("name", ["in memory", "stream"])
+def batches(X, y, size):
+    return ((X[i : i + size], y[i : i + size]) for i in range(0, len(y), size))
+
+
 @pytest.mark.parametrize("shape", [(4_000_000, 10), (1_000_000, 100)], ids=str)
-def test_batches(measure, shrink, shape, name):
-    data, size = problem(*shrink(*shape)), 100_000
-    X, y = data.X, data.y
+def test_batches(race, shrink, shape):
+    data = problem(*shrink(*shape), "mixed")
+    contenders = {
+        "in memory": lambda: xpreg.fit(data.X, data.y),
+        "stream": lambda: xpreg.fit_batches(batches(data.X, data.y, 100_000)),
+    }
+    race(f"batches, {shape[1]} columns", contenders)
 
-    def stream():
-        return xpreg.fit_batches((X[i : i + size], y[i : i + size]) for i in range(0, len(y), size))
 
-    measure(
-        f"batches, {shape[1]} columns",
-        name,
-        stream if name == "stream" else lambda: xpreg.fit(X, y),
-    )
+def test_small_batches_of_many_targets(race, shrink):
+    X, rng = problem(*shrink(51_200, 384), "mixed").X, np.random.default_rng(0)
+    Y = X @ rng.normal(size=(X.shape[1], 1000)) / 1000 + rng.normal(size=(len(X), 1000))
+
+    def by_hand():
+        gram, moments = np.zeros((X.shape[1], X.shape[1])), np.zeros((X.shape[1], 1000))
+        for features, targets in batches(X, Y, 256):
+            gram += features.T @ features
+            moments += features.T @ targets
+        return np.linalg.solve(gram, moments)
+
+    contenders = {"by hand": by_hand, "stream": lambda: xpreg.fit_batches(batches(X, Y, 256))}
+    race("256-row batches, 1,000 targets", contenders)

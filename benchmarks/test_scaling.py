@@ -84,7 +84,7 @@ def test_scaling(measure, quick, monkeypatch, shape, kind, dtype, library, name)
         gave_up.clear()
         clock[0] = time.perf_counter()
         with count_rows_read() as sizes:
-            fit = xpreg.fit(X, y, solver=solver, progress=False)
+            fit = xpreg.fit(X, y, solver=solver, backend=library, progress=False)
         backend.synchronize(fit.coef)
         reads[:] = sizes
         return fit

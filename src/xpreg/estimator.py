@@ -120,10 +120,11 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _backend_for(self, X: Any, *others: Any) -> str | None:
-        """In scikit-learn everything follows X. On the host it need not be told to."""
-        home = backends.of(X)
-        on_host = all(place.on_host for place in map(backends.of, (X, *others)) if place)
-        return home.name if self.backend is None and home and not on_host else self.backend
+        """In scikit-learn everything follows X. Naming its library moves the others there."""
+        if self.backend is not None or (home := backends.of(X)) is None:
+            return self.backend
+        places = [place for place in map(backends.of, others) if place not in (None, home, HOST)]
+        return None if home.on_host and not places else home.name
 
     def _adopt(self, result: Fit, statistics: SufficientStats | None = None) -> Self:
         # Unlike the fit, the statistics keep the declared levels that have no rows yet.

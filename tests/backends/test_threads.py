@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import xpreg
 from tests.support import assert_close, assert_same_plane, conditioned, noisy_plane
@@ -31,6 +31,14 @@ def test_global_state_is_restored_after_overlapping_and_failing_fits(rng):
 def test_a_fit_is_repeatable_to_the_bit(rng):
     X, y = noisy_plane(rng, 200_000, 8)
     assert len({xpreg.fit(X, y).coef.tobytes() for _ in range(4)}) == 1
+
+
+@pytest.mark.parametrize("d", [40, 80, 120])
+def test_the_bits_do_not_depend_on_the_threads_of_blas(rng, d):
+    X, y = conditioned(rng, 1500, d, 1e6, 1)
+    with threadpool_limits(1):
+        alone = xpreg.fit(X, y)
+    assert np.array_equal(xpreg.fit(X, y).solution.factor.R, alone.solution.factor.R)
 
 
 @pytest.fixture

@@ -1,10 +1,21 @@
 """With no backend named, NumPy computes on the memory of JAX's and PyTorch's CPU arrays."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import xpreg
-from tests.support import assert_close, assert_same_plane, exact, host, in_batches, noisy_plane
+from tests.support import (
+    ROOT,
+    assert_close,
+    assert_same_plane,
+    exact,
+    host,
+    in_batches,
+    noisy_plane,
+)
 from xpreg.backends import HOST
 from xpreg.data import Reading, open_rows
 from xpreg.factor import parts
@@ -100,3 +111,22 @@ def test_tensors_that_numpy_cannot_view_or_that_record_gradients(rng):
     expected = exact(X.bfloat16().double().numpy(), y.numpy())
     assert_same_plane(xpreg.fit(X.bfloat16(), y), expected)
     assert_same_plane(xpreg.fit(X.bfloat16().double().requires_grad_(), y), expected)
+    eighth = X.to(torch.float8_e4m3fn)
+    assert_same_plane(xpreg.fit(eighth, y), exact(eighth.double().numpy(), y.numpy()))
+
+
+def test_the_estimator_moves_y_to_the_device_of_x():
+    for name in ("jax", "sklearn"):
+        pytest.importorskip(name)
+    code = """
+import jax, xpreg
+jax.config.update("jax_num_cpu_devices", 2)
+first, second = jax.devices("cpu")
+X, y = jax.numpy.arange(4.0, device=second)[:, None], jax.numpy.arange(0.0, 8, 2, device=first)
+coef = xpreg.LinearRegression().fit(X, y).coef_
+print(coef, coef.device.id)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "src", text=True)
+        == "[2.] 1\n"
+    )

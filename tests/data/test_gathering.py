@@ -57,6 +57,19 @@ def test_an_error_names_the_batch_and_its_own_row(rng, role, value):
         xpreg.fit_batches(in_batches(10, *arrays))
 
 
+def test_a_value_past_float64_is_placed_in_its_own_batch(rng):
+    X, y = (array.astype(np.longdouble) for array in noisy_plane(rng, 50))
+    X[32, 1] = np.finfo(np.longdouble).max if X.itemsize > 8 else np.inf
+    with pytest.raises(InputError, match=r"^In batch 3: "):
+        xpreg.fit_batches(in_batches(10, X, y))
+
+
+@pytest.mark.parametrize("heavy", [1e12, 1e20])
+def test_a_batch_of_heavy_rows_costs_the_light_ones_no_digits(rng, heavy):
+    (X, y), weights = noisy_plane(rng, 100, 4), np.r_[np.ones(98), heavy, heavy]
+    assert_same_plane(xpreg.fit_batches(in_batches(49, X, y, weights)), exact(X, y, weights), 1e-13)
+
+
 def test_folds_and_robust_errors_are_those_of_the_rows_in_memory(factored, rng):
     X, y = noisy_plane(rng, 333)
     options = {"alpha": xpreg.CrossValidation(4, 20)}

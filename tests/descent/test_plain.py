@@ -82,3 +82,10 @@ def test_divergence_names_a_rate_that_is_stable(xp, rng, size, epochs):
 def test_settings_are_checked(arguments):
     with pytest.raises(InputError, match="must be"):
         Plain(*arguments)
+
+
+def test_rows_too_long_for_any_rate_are_named_as_the_cause(rng):
+    X, y = noisy_plane(rng)
+    X[3, 1] = 1e200
+    with pytest.raises(xpreg.errors.InputError, match="Rescale"):
+        xpreg.fit(X, y, solver=xpreg.PlainGradientDescent(1e-3, 2))

@@ -162,3 +162,19 @@ def test_float32_with_a_residual_near_its_rounding(rng, n):
     expected = np.linalg.lstsq(A, y.astype(float))[0] / np.r_[1, X[:100].std(0)]
     fit = xpreg.fit(X, y)
     assert_close(np.r_[fit.intercept, fit.coef], expected, 1e-5)
+
+
+def test_refinement_goes_on_where_its_second_step_undoes_the_first(each_kernel_set, rng):
+    for _ in range(20):
+        X = 1.8e9 + 0.01 * rng.normal(size=(30, 3))
+        y = X @ [1, 2, 3] + 0.01 * rng.normal(size=30)
+        assert_close(
+            xpreg.fit(X, y, fit_intercept=False).coef, exact(X, y, None, False).coef, 1e-15
+        )
+
+
+def test_refined_ridge_has_the_rss_of_its_last_step(each_kernel_set, rng):
+    X, weights = np.round(1000 * rng.normal(size=(10, 9))), np.r_[np.ones(9), 1e14]
+    y = X @ rng.normal(size=9) + 1e4 * rng.normal(size=10)
+    fit = xpreg.fit(X, y, sample_weight=weights, alpha=1e-6)
+    assert_close(fit.rss, exact(X, y, weights, alpha=1e-6).rss, 1e-13)

@@ -12,6 +12,8 @@ from xpreg.backends.arrays import HostArray
 from xpreg.backends.base import NativeBackend
 from xpreg.errors import InputTypeError
 
+_NUMPY_FLOATS = torch.float16, torch.float32, torch.float64
+
 
 @dataclass(frozen=True)
 class TorchBackend(NativeBackend):
@@ -38,7 +40,8 @@ class TorchBackend(NativeBackend):
         return np.asarray(array.numpy(force=True))
 
     def host_view(self, array: torch.Tensor) -> HostArray | None:
-        shared = self.on_host and array.dtype != torch.bfloat16 and not array.is_neg()
+        in_numpy = not array.is_floating_point() or array.dtype in _NUMPY_FLOATS
+        shared = self.on_host and in_numpy and not array.is_neg()
         return self.to_host(array) if shared else None
 
     def synchronize(self, array: torch.Tensor) -> None:

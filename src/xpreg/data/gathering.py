@@ -16,6 +16,8 @@ _ROWS_PER_FEATURE = 16
 _LEAST_BYTES, _MOST_BYTES = MEBIBYTE, 64 * MEBIBYTE
 #: A batch with more than this share of those rows is not worth copying.
 _SMALL_SHARE = 0.25
+#: Batches whose weights differ by more stay apart: a merge keeps more of the light rows' digits.
+_WEIGHT_SPAN = 1e4
 
 
 def _capacity(rows: Rows) -> int:
@@ -41,24 +43,32 @@ class Gathering:
         widths = [schema.n_features, schema.n_targets, *[1] * (first.weights is not None)]
         self._arrays: list[Floats] = [np.empty((self._capacity, width)) for width in widths]
         self._first, self._n_rows, self._n_dropped = first, 0, 0
+        #: Of the first batch that has weight.
+        self._peak_weight = 0.0
 
-    def has_room_for(self, rows: Rows) -> bool:
-        first = self._first
+    def add(self, rows: Rows) -> bool:
+        """False where the rows do not belong here, or have a value that a message must place."""
+        first, span = self._first, slice(self._n_rows, self._n_rows + len(rows))
         alike = rows.schema == first.schema and (rows.weights is None) == (first.weights is None)
-        return alike and self._n_rows + len(rows) <= self._capacity
-
-    def add(self, rows: Rows) -> None:
-        """Values are checked now, while a message can still name their batch and row."""
-        span = slice(self._n_rows, self._n_rows + len(rows))
+        if not alike or span.stop > self._capacity:
+            return False
         copies = [array[span] for array in self._arrays]
         with HOST.scope():
             for copy, table in zip(copies, (rows.X, rows.y, rows.weights), strict=False):
                 assert table is not None
                 copy[...] = to_host(as_columns(table.read(rows.index)))
-            finite = all(np.isfinite(copy).all() for copy in copies)
-        if not finite or (rows.weights is not None and copies[2].min() < 0):
-            rows.check_values()
+        if not all(np.isfinite(copy).all() for copy in copies):
+            return False
+        if rows.weights is not None and not self._takes_weights(copies[2]):
+            return False
         self._n_rows, self._n_dropped = span.stop, self._n_dropped + rows.n_dropped
+        return True
+
+    def _takes_weights(self, weights: Floats) -> bool:
+        peak = float(weights.max())
+        self._peak_weight = usual = self._peak_weight or peak
+        similar = peak == 0 or usual / _WEIGHT_SPAN <= peak <= usual * _WEIGHT_SPAN
+        return similar and bool(weights.min() >= 0)
 
     def rows(self) -> Rows:
         X, y, *weights = (Dense(HOST.from_host(a[: self._n_rows]), HOST) for a in self._arrays)

@@ -30,10 +30,8 @@ from xpreg.progress import SILENT, Progress
 
 #: The most that a compiled pass copies at once, where it cannot read in place.
 _COPIED_BYTES = 8 * MEBIBYTE
-#: Up to so many columns, BLAS starts no thread for a product of matrices, or one with a vector.
-_NARROW, _MIDDLING = 48, 128
-#: So few operations take no workers, which BLAS's spinning threads would slow.
-_SMALL_WORK = 20_000_000
+#: Up to this many columns, BLAS starts no thread for the products of the algebra.
+_NARROW = 48
 
 
 @dataclass(frozen=True)
@@ -59,9 +57,8 @@ class Rows(Source):
 
     def brief_scope(self) -> AbstractContextManager[object]:
         # Compiled passes leave BLAS next to nothing, and holding it back would add a tenth.
-        size = self.schema.n_augmented
-        small = size <= _NARROW or (size <= _MIDDLING and len(self) * size**2 <= _SMALL_WORK)
-        unheld = small and self.compiled is not None and not blas.is_overdue()
+        narrow = self.schema.n_augmented <= _NARROW
+        unheld = narrow and self.compiled is not None and not blas.is_overdue()
         return HOST.scope() if unheld else self.scope()
 
     @contextmanager

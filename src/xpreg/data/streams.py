@@ -211,20 +211,24 @@ def _gathered(parts: Iterator[_Part]) -> Iterator[_Part]:
     gathering, first_place, place, waited = None, "", "", 0.0
     for part in parts:
         small = is_worth_gathering(part.rows)
-        if gathering is not None and not (small and gathering.has_room_for(part.rows)):
+        if gathering is not None and not (small and _add(gathering, part)):
             yield _Part(place, gathering.rows(), owned=waited > _HANDOVER_SECONDS)
             gathering = None
-        if not small:
-            yield part
-            continue
         if gathering is None:
-            gathering, first_place, waited = Gathering(part.rows), part.place, 0.0
-        with located(part.place):
-            gathering.add(part.rows)
+            if not (small and _add(gathering := Gathering(part.rows), part)):
+                gathering = None
+                yield part
+                continue
+            first_place, waited = part.place, 0.0
         place = first_place if part.place == first_place else f"{first_place} to {part.place}"
         waited += part.waited
     if gathering is not None:
         yield _Part(place, gathering.rows())
+
+
+def _add(gathering: Gathering, part: _Part) -> bool:
+    with located(part.place):
+        return gathering.add(part.rows)
 
 
 def _for_overlap(part: _Part) -> _Part | None:

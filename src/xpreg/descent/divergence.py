@@ -29,6 +29,8 @@ class DivergenceCheck:
         if here.finite and not self._rose(before, here) and not self._grew(here, epoch):
             return
         rate, stable = self._solver.learning_rate, self._stable_rate
+        if not stable > 0:
+            self._objective.source.explain_overflow()
         if here.finite and not callable(rate) and rate <= stable:
             return
         raise DivergenceError(

@@ -13,6 +13,9 @@ from xpreg.data import Column, Counts, Schema
 from xpreg.factor.footprint import require_memory
 from xpreg.factor.recoding import Recoding
 
+#: A ratio of two factors' root weights.
+_ALIKE = 10.0
+
 
 class Purpose(Enum):
     """What a factor is for. One that serves less may take a pass less."""
@@ -123,7 +126,10 @@ class Factor:
         heavy, light = heavy.on(backend), light.on(backend)
         require_memory(backend, heavy.R.shape[0] + light.R.shape[0], counts.schema)
         with backend.scope():
-            rows = _interleaved(backend, heavy.R, light.rows_about(heavy.shift))
+            triangles = heavy.R, light.rows_about(heavy.shift)
+            # Householder QR keeps the digits of far lighter rows only if they come last.
+            alike = heavy.root_weight < _ALIKE * light.root_weight
+            rows = _interleaved(backend, *triangles) if alike else backend.xp.concat(triangles)
             error = max(heavy.error, light.error)
             return Factor.from_rows(backend, rows, heavy.shift, counts, error)
 

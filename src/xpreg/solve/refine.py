@@ -33,6 +33,8 @@ _MOST_STEPS = 8
 _OPERATIONS = 24
 #: A relative error that not even a cancelling intercept shows.
 _NEGLIGIBLE = 1e-22
+#: Under this contraction, each step is sure to be smaller than the last.
+_RELIABLE = 1e-2
 #: A parameter's relative error that hardly ever changes its rounding.
 _INVISIBLE = EPSILON / 16
 #: Columns within this factor of 1 have slices whose products stay in range.
@@ -88,7 +90,7 @@ def refine(source: Source, system: System) -> Estimate | None:
     contraction = min(1.0, 16 * EPSILON * system.amplification**2)
     n_sums = math.prod(start.shape)
     override = Override(_compiled_gradient, _OPERATIONS * n_sums, n_sums)
-    previous = math.inf
+    previous = previous_move = math.inf
     for _ in range(_MOST_STEPS):
         arrays = shift, parameters
         exact, rss = source.reduce(_gradient_kernel, *arrays, combine=_add, override=override)
@@ -102,16 +104,24 @@ def refine(source: Source, system: System) -> Estimate | None:
         w_step = system.apply_inverse(centred)
         b_step = has_intercept * downhill[:1, :] / factor.root_weight**2 - offset[:, :d] @ w_step
         size = _relative_size(system, w_step, coef)
-        if not size < previous:
+        # At a huge condition number one step may undo another in w, while the fit itself settles.
+        move = math.inf if contraction < _RELIABLE else _relative_move(system, w_step)
+        settling = move < previous_move / 4
+        if not (size < previous or settling):
             break
         step = xp.concat([b_step, w_step])
         parameters = compensated.add(parameters, Pair(step))
-        if system.alpha == 0:  # A Newton step lowers the rss by gradient · step.
-            rss = xp.maximum(rss - xp.sum(downhill * step, axis=0), xp.zeros_like(rss))
+        # A Newton step lowers rss + alpha ‖w‖² by gradient · step.
+        fall = xp.sum(downhill * step, axis=0)
+        if system.alpha:
+            fall = fall + system.alpha * xp.sum((2 * coef + w_step) * w_step, axis=0)
+        rss = xp.maximum(rss - fall, xp.zeros_like(rss))
         left = size * contraction
-        if left < _NEGLIGIBLE or size > previous / 4 or _cannot_show(system, left, coef):
+        if left < _NEGLIGIBLE or (size > previous / 4 and not settling):
             break
-        previous = size
+        if xp.all(contraction * xp.abs(fall) <= EPSILON * rss) and _cannot_show(system, left, coef):
+            break
+        previous, previous_move = size, move
     intercept = _intercept(backend, shift, parameters)
     return Estimate(parameters.high[1:, :], intercept, parameters.high[0, :], xp.sqrt(rss), True)
 
@@ -131,6 +141,13 @@ def _relative_size(system: System, step: Array, coef: Array) -> float:
     xp, norms = system.backend.xp, system.reduced.norms[:, None]
     scale = nonzero(system.backend, xp.max(norms * xp.abs(coef), axis=0))
     return float(xp.max(norms * xp.abs(step) / scale))
+
+
+def _relative_move(system: System, step: Array) -> float:
+    """How far a step moves the fitted values, beside the targets."""
+    backend, reduced = system.backend, system.reduced
+    moves = backend.column_norms(reduced.A @ step)
+    return float(backend.xp.max(moves / nonzero(backend, reduced.target_norms)))
 
 
 def _cannot_show(system: System, error: float, coef: Array) -> bool:
