@@ -13,6 +13,7 @@ from xpreg.losses import Loss, Squared
 from xpreg.progress import Progress
 from xpreg.result.fit import Fit
 from xpreg.solve import ClosedForm, CrossValidation, Problem, Solver, as_penalty
+from xpreg.solve.penalty import RidgePenalty
 
 _SQUARED = Squared()
 
@@ -147,6 +148,7 @@ class Job:
 
     def run(self, source: Source, missing: str) -> Fit:
         plain = isinstance(self.solver, ClosedForm) and not self.covariance.is_robust
+        plain = plain and isinstance(self.problem.penalty, RidgePenalty)
         with source.brief_scope() if plain else source.scope():
             solution = self.solver.solve(source, self.problem, self.progress)
             covariance = self.covariance.estimate(source, solution)

@@ -33,12 +33,18 @@ def test_a_fit_is_repeatable_to_the_bit(rng):
     assert len({xpreg.fit(X, y).coef.tobytes() for _ in range(4)}) == 1
 
 
+@pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
 @pytest.mark.parametrize("d", [40, 80, 120])
-def test_the_bits_do_not_depend_on_the_threads_of_blas(rng, d):
-    X, y = conditioned(rng, 1500, d, 1e6, 1)
+@pytest.mark.parametrize("condition", [10, 1e6, 1e20])
+@pytest.mark.parametrize(
+    "options", [{}, {"alpha": 1.0}, {"alpha": xpreg.CrossValidation()}, {"fit_intercept": False}]
+)
+def test_the_bits_do_not_depend_on_the_threads_of_blas(rng, d, condition, options):
+    X, y = conditioned(rng, 1500, d, condition, 1)
+    options = options | {"solver": xpreg.ClosedForm(refine=False)}
     with threadpool_limits(1):
-        alone = xpreg.fit(X, y)
-    assert np.array_equal(xpreg.fit(X, y).solution.factor.R, alone.solution.factor.R)
+        alone = xpreg.fit(X, y, **options)
+    assert np.array_equal(xpreg.fit(X, y, **options).coef, alone.coef)
 
 
 @pytest.fixture

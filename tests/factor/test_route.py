@@ -65,6 +65,12 @@ def test_small_or_wide_data_takes_householder(taken, rng, shape):
     assert taken(*noisy_plane(rng, *shape)) == ("householder", 1)
 
 
+def test_large_nearly_square_data_tries_the_compiled_gram_pass(taken, rng):
+    tried = compiled.IN_USE is not None
+    assert taken(*noisy_plane(rng, 500, 250)) == ("cholesky" if tried else "householder", 1)
+    assert taken(*conditioned(rng, 500, 250, 1e6, 1)) == ("householder", 1 + tried)
+
+
 def test_folds_share_one_pass(taken, rng):
     X, y = noisy_plane(rng, 30_000, 12)
     assert taken(X, y, alpha=xpreg.CrossValidation(3)) == (*["cholesky"] * 3, 1)

@@ -30,8 +30,8 @@ from xpreg.progress import SILENT, Progress
 
 #: The most that a compiled pass copies at once, where it cannot read in place.
 _COPIED_BYTES = 8 * MEBIBYTE
-#: Up to this many columns, BLAS starts no thread for the products of the algebra.
-_NARROW = 48
+#: Up to so many columns, BLAS starts no thread for a product of matrices, or one with a vector.
+_NARROW, _NARROW_FOR_VECTORS = 48, 128
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class Rows(Source):
 
     def brief_scope(self) -> AbstractContextManager[object]:
         # Compiled passes leave BLAS next to nothing, and holding it back would add a tenth.
-        narrow = self.schema.n_augmented <= _NARROW
+        most = _NARROW_FOR_VECTORS if self.schema.n_targets == 1 else _NARROW
+        narrow = self.schema.n_augmented <= most
         unheld = narrow and self.compiled is not None and not blas.is_overdue()
         return HOST.scope() if unheld else self.scope()
 

@@ -46,7 +46,7 @@ class Source(ABC):
         return HOST.scope() if self.backend is HOST else self._both_scopes()
 
     def brief_scope(self) -> AbstractContextManager[object]:
-        """`scope`, for a few passes and their algebra. It may leave BLAS to each that needs it."""
+        """`scope`, for work that enters `threads.for_algebra` itself, around matrix products."""
         return self.scope()
 
     @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from xpreg.backends import Array
+from xpreg.backends import Array, threads
 from xpreg.data import EPSILON
 from xpreg.errors import InputError
 from xpreg.factor.noise import StorageNoise, arithmetic_noise, rounding_bound, storage_noise
@@ -62,7 +62,8 @@ class ReducedProblem:
             self.least_singular_value * self.norms > CLEAR_MARGIN * (arithmetic + storage)
         ):
             return RowSpaces(None, None)
-        return row_spaces(backend, self.A, self.c, arithmetic, self.storage_noise(), df_total)
+        with threads.for_algebra(d):
+            return row_spaces(backend, self.A, self.c, arithmetic, self.storage_noise(), df_total)
 
     def storage_noise(self) -> StorageNoise:
         factor, backend, d = self.factor, self.backend, self.n_features

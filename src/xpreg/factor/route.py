@@ -16,19 +16,25 @@ from xpreg.linalg import power_of_two
 
 #: Below this many operations, Householder QR is quicker than setting up the Gram route.
 _SMALL_QR = 500_000
+#: Above this many, a compiled Gram pass is worth trying even on nearly square data.
+_LARGE_QR = 20_000_000
 
 
 def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     """Each route returns None where it would lose digits, and the next one takes over."""
-    small = len(rows) * rows.schema.n_augmented**2 <= _SMALL_QR
-    nearly_square = len(rows) <= 2 * rows.schema.n_features + 2
-    if small or nearly_square:
+    d, operations = rows.schema.n_features, len(rows) * rows.schema.n_augmented**2
+    nearly_square = len(rows) <= 2 * d + 2
+    worth_a_try = rows.compiled is not None and operations > _LARGE_QR and len(rows) > 1.25 * d
+    if operations <= _SMALL_QR or (nearly_square and not worth_a_try):
         return by_householder(rows, shift)
     one_solution = purpose is not Purpose.ANY_SOLUTION
     if one_solution and float32_pays(rows) and (factor := by_float32_products(rows, shift)):
         return factor
     gram = ScaledGram.measure(rows, Origin(shift), FLOAT64) or _rescaled_gram(rows, shift)
-    return by_cholesky(gram, purpose) or by_second_pass(gram)
+    if factor := by_cholesky(gram, purpose):
+        return factor
+    with rows.scope():
+        return by_householder(rows, shift) if nearly_square else by_second_pass(gram)
 
 
 def by_householder(rows: Rows, shift: Array) -> Factor:

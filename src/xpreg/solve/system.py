@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from xpreg.backends import Array
+from xpreg.backends import Array, threads
 from xpreg.data import EPSILON
 from xpreg.factor import ReducedProblem
 from xpreg.linalg import least_singular_value
@@ -30,7 +30,10 @@ class System:
         if self._is_plain:
             self.triangle, self.right = A[:size, :], c[:size, :]
             return
-        rows = xp.concat([A if basis is None else A @ basis, c], axis=1)
+        if basis is not None:
+            with threads.for_algebra(reduced.n_features):
+                A = A @ basis
+        rows = xp.concat([A, c], axis=1)
         if alpha and size:
             # ‖w‖ = ‖L u‖, so the penalty is the squared residual of more rows, [√alpha · L, 0].
             L = backend.eye(size) if basis is None else backend.qr_r(basis)
