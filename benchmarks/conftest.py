@@ -63,6 +63,8 @@ def race(benchmark, quick):
         """The median of some runs. Work too short to wake BLAS's threads needs no pause."""
         time.sleep(0 if quick or last_seconds < 2e-4 else _SETTLE_SECONDS)
         runs = 1 if quick else max(1, min(15, int(0.03 / last_seconds)))
+        if not quick and last_seconds < 0.1:
+            function()  # The pause has let the cores and their caches go cold.
         return statistics.median(timeit.repeat(function, number=1, repeat=runs))
 
     def race(group, contenders, rounds=7, **facts):
