@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 
@@ -90,7 +91,15 @@ def test_a_factor_that_skips_its_residual_pass_still_holds_the_solution(kernels,
     assert_close(xpreg.SufficientStats.from_fit(fit).fit().coef, expected.coef, 2e-13)
 
 
-def test_an_interrupt_ends_a_pass_within_a_few_blocks(kernels, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A process that was started in the background ignores the signal."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_an_interrupt_ends_a_pass_within_a_few_blocks(kernels, monkeypatch, interruptible):
     X, stored, sizes = np.broadcast_to(np.arange(10.0), (10**10, 10)), Rows.stored, []
 
     def interrupting(rows, index):
