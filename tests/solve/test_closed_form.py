@@ -178,3 +178,11 @@ def test_refined_ridge_has_the_rss_of_its_last_step(each_kernel_set, rng):
     y = X @ rng.normal(size=9) + 1e4 * rng.normal(size=10)
     fit = xpreg.fit(X, y, sample_weight=weights, alpha=1e-6)
     assert_close(fit.rss, exact(X, y, weights, alpha=1e-6).rss, 1e-13)
+
+
+def test_an_unrefined_rss_is_not_swamped_by_the_rounding_of_large_fitted_values(rng):
+    for _ in range(10):
+        X = 1e9 * rng.normal(size=3) + rng.normal(size=(33, 3))
+        y = X @ [1, 2, 3] + 1e-4 * rng.normal(size=33)
+        fit = xpreg.fit_batches([(X, y)], fit_intercept=False)
+        assert_close(fit.rss, exact(X, y, None, False).rss, 1e-9)

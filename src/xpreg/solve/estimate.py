@@ -19,8 +19,13 @@ class Estimate(NamedTuple):
     is_refined: bool = False
 
     @classmethod
-    def at(cls, reduced: ReducedProblem, coef: Array) -> Estimate:
-        """What goes with these slopes, as well as the factor alone gives it."""
+    def at(cls, reduced: ReducedProblem, coef: Array, residual: Array | None = None) -> Estimate:
+        """What goes with these slopes, as well as the factor alone gives it.
+
+        `residual` is c − A · coef, where the caller knows it better than a subtraction would.
+        """
         offset, d = reduced.factor.offset, reduced.n_features
-        residual_norm = reduced.backend.column_norms(reduced.c - reduced.A @ coef)
+        if residual is None:
+            residual = reduced.c - reduced.A @ coef
+        residual_norm = reduced.backend.column_norms(residual)
         return cls(coef, reduced.intercept(coef), offset[d:] - offset[:d] @ coef, residual_norm)

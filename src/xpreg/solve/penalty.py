@@ -74,7 +74,7 @@ class RidgePenalty(Penalty):
     def solve(self, reduced: ReducedProblem, folds: Sequence[Factor], refine: Refiner) -> Solved:
         system = System(reduced, self.alpha)
         system.require_resolved()
-        return Solved(refine(system) or Estimate.at(reduced, system.coef), self)
+        return Solved(refine(system) or Estimate.at(reduced, system.coef, system.residual), self)
 
     def for_descent(self) -> RidgePenalty:
         return self

@@ -54,6 +54,16 @@ class System:
     def coef(self) -> Array:
         return self._solve(self.right)
 
+    @property
+    def residual(self) -> Array:
+        """c − A · coef."""
+        A, c = self.reduced.A, self.reduced.c
+        if not self._is_plain:
+            return c - A @ self.coef
+        # Least squares meets the triangle's rows exactly. Subtracting would leave their rounding.
+        below = self.backend.xp.arange(c.shape[0], device=self.backend.device) >= self._size
+        return self.backend.xp.where(below[:, None], c, 0.0)
+
     def apply_inverse(self, gradient: Array) -> Array:
         """(AᵀA + alpha I)⁺ · gradient."""
         right = gradient if self.basis is None else self.basis.T @ gradient
