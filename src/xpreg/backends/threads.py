@@ -140,14 +140,14 @@ def map_reduce(
     threads = blas.callers_count()
     affordable = max(2, threads) * _WORKER_MEMORY // footprint
     workers = max(1, min(threads, len(items), affordable))
-    window = min(affordable, 4 * workers) + 1
+    relay = _Relay(function, items, combine, window=min(affordable, 4 * workers) + 1)
     if uses_blas and 2 * workers <= min(threads, 8):
         # Too few workers fit in memory, or have work: threaded BLAS does better.
-        return _share_out(_Relay(function, items, combine, window), 1)
+        return _share_out(relay, 1)
     with _CORES.borrow(workers) as granted, blas.one_thread() if uses_blas else nullcontext():
         context = contextvars.copy_context()
         context.run(_THREADS_EACH.set, threads // workers if granted == workers > 1 else 1)
-        return context.run(_share_out, _Relay(function, items, combine, window), granted)
+        return context.run(_share_out, relay, granted)
 
 
 def with_spare_threads(function: Callable[[int, int], None], most: int) -> None:

@@ -207,7 +207,7 @@ def _length(value: Any) -> int | None:
 
 
 def _gathered(parts: Iterator[_Part]) -> Iterator[_Part]:
-    """Runs of small parts as one. Only their sizes decide, so timing changes nothing."""
+    """Runs of small parts as one. Timing has no say in where a run ends."""
     gathering, first_place, place, waited = None, "", "", 0.0
     for part in parts:
         small = is_worth_gathering(part.rows)

@@ -17,6 +17,7 @@ from xpreg.factor import moments
 from xpreg.factor.triangular import Factor
 from xpreg.linalg import diagonal_matrix, nonzero
 
+#: Well within the span of sizes that `solve/refine.py` takes.
 _MODERATE = 1e80
 
 

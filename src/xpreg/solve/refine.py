@@ -123,7 +123,8 @@ def refine(source: Source, system: System) -> Estimate | None:
             break
         previous, previous_move = size, move
     intercept = _intercept(backend, shift, parameters)
-    return Estimate(parameters.high[1:, :], intercept, parameters.high[0, :], xp.sqrt(rss), True)
+    coef, shifted_intercept = parameters.high[1:, :], parameters.high[0, :]
+    return Estimate(coef, intercept, shifted_intercept, xp.sqrt(rss), is_refined=True)
 
 
 def _penalty_gradient(backend: Backend, alpha: float, parameters: Pair) -> Pair:

@@ -23,9 +23,11 @@ else:
 #: An ndarray that stands for a backend's array.
 Native: TypeAlias = Any
 
+#: NumPy's codes for the dtypes that the kernels read.
+_DTYPES = "dfbhilqBHILQ?"
+
 # These follow the enumerations in `c/kernels.h`.
 _PRODUCTS = ("all", "cross", "own")
-_DTYPES = "dfbhilqBHILQ?"
 _LOSSES = ("Squared", "Huber", "LogCosh", "Quantile")
 
 #: Past this many products BLAS takes over, whose threads share one matrix of sums. With NEON,
