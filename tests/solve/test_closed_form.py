@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from tests.support import (
     householder_error,
     noisy_plane,
 )
-from xpreg.errors import InputError, TooLargeError
+from xpreg.errors import InputError, RankWarning, TooLargeError
 
 UNREFINED = xpreg.ClosedForm(refine=False)
 
@@ -180,9 +182,20 @@ def test_refined_ridge_has_the_rss_of_its_last_step(each_kernel_set, rng):
     assert_close(fit.rss, exact(X, y, weights, alpha=1e-6).rss, 1e-13)
 
 
-def test_an_unrefined_rss_is_not_swamped_by_the_rounding_of_large_fitted_values(rng):
+@pytest.mark.parametrize("alpha", [0, 1e-12, 1e-6])
+@pytest.mark.parametrize("copies", [0, 1])
+def test_an_unrefined_rss_is_not_swamped_by_the_rounding_of_large_fitted_values(rng, copies, alpha):
     for _ in range(10):
         X = 1e9 * rng.normal(size=3) + rng.normal(size=(33, 3))
-        y = X @ [1, 2, 3] + 1e-4 * rng.normal(size=33)
-        fit = xpreg.fit_batches([(X, y)], fit_intercept=False)
-        assert_close(fit.rss, exact(X, y, None, False).rss, 1e-9)
+        y = X @ [1, 2, 3] + 1e-6 * rng.normal(size=33)
+        given = np.hstack([X, X[:, :copies]])
+        with pytest.warns(RankWarning) if copies and not alpha else nullcontext():
+            fit = xpreg.fit_batches([(given, y)], fit_intercept=False, alpha=alpha)
+        assert_close(fit.rss, exact(given if alpha else X, y, None, False, alpha=alpha).rss, 1e-7)
+
+
+@pytest.mark.parametrize(("of_X", "of_y"), [(500, 0), (500, 500), (-500, -500), (-500, 500)])
+def test_an_unrefined_ridge_rss_follows_the_units(rng, of_X, of_y):
+    X, y = rng.normal(size=(20, 3)), rng.normal(size=20)
+    fit = xpreg.fit_batches([(X * 2.0**of_X, y * 2.0**of_y)], alpha=4.0**of_X)
+    assert_close(fit.rss / 4.0**of_y, exact(X, y, alpha=1).rss, 1e-13)

@@ -19,13 +19,7 @@ class Estimate(NamedTuple):
     is_refined: bool = False
 
     @classmethod
-    def at(cls, reduced: ReducedProblem, coef: Array, residual: Array | None = None) -> Estimate:
-        """What goes with these slopes, as well as the factor alone gives it.
-
-        `residual` is c − A · coef, where the caller knows it better than a subtraction would.
-        """
+    def at(cls, reduced: ReducedProblem, coef: Array, residual_norm: Array) -> Estimate:
+        """With the intercepts that go with these slopes, as well as the factor alone gives them."""
         offset, d = reduced.factor.offset, reduced.n_features
-        if residual is None:
-            residual = reduced.c - reduced.A @ coef
-        residual_norm = reduced.backend.column_norms(residual)
         return cls(coef, reduced.intercept(coef), offset[d:] - offset[:d] @ coef, residual_norm)

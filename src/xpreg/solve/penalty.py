@@ -74,7 +74,8 @@ class RidgePenalty(Penalty):
     def solve(self, reduced: ReducedProblem, folds: Sequence[Factor], refine: Refiner) -> Solved:
         system = System(reduced, self.alpha)
         system.require_resolved()
-        return Solved(refine(system) or Estimate.at(reduced, system.coef, system.residual), self)
+        estimate = refine(system) or Estimate.at(reduced, system.coef, system.residual_norm)
+        return Solved(estimate, self)
 
     def for_descent(self) -> RidgePenalty:
         return self

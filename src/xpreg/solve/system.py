@@ -8,11 +8,11 @@ import math
 from xpreg.backends import Array, threads
 from xpreg.data import EPSILON
 from xpreg.factor import ReducedProblem
-from xpreg.linalg import least_singular_value
+from xpreg.linalg import least_singular_value, nonzero
 
 
 class System:
-    """min ‖A w − c‖² + alpha ‖w‖² over w = basis · u, reduced to `triangle` · u = `right`.
+    """min ‖A w − c‖² + alpha ‖w‖² over w = basis · u, reduced to `triangle` · u = Qᵀc.
 
     The basis spans A's row space, which holds the solution of least norm, and that of ridge.
     """
@@ -28,7 +28,7 @@ class System:
 
         self._is_plain = basis is None and not alpha
         if self._is_plain:
-            self.triangle, self.right = A[:size, :], c[:size, :]
+            self.triangle, self._targets = A[:size, :], c
             return
         if basis is not None:
             with threads.for_algebra(reduced.n_features):
@@ -41,7 +41,7 @@ class System:
             rows = xp.concat([math.sqrt(alpha) * penalty_rows, rows])
         if size:
             rows = backend.qr_r(rows)
-        self.triangle, self.right = rows[:size, :size], rows[:size, size:]
+        self.triangle, self._targets = rows[:size, :size], rows[:, size:]
 
     def _solve(self, right: Array) -> Array:
         """basis · triangle⁻¹ · right."""
@@ -52,17 +52,21 @@ class System:
 
     @functools.cached_property
     def coef(self) -> Array:
-        return self._solve(self.right)
+        return self._solve(self._targets[: self._size, :])
 
     @property
-    def residual(self) -> Array:
-        """c − A · coef."""
-        A, c = self.reduced.A, self.reduced.c
-        if not self._is_plain:
-            return c - A @ self.coef
-        # Least squares meets the triangle's rows exactly. Subtracting would leave their rounding.
-        below = self.backend.xp.arange(c.shape[0], device=self.backend.device) >= self._size
-        return self.backend.xp.where(below[:, None], c, 0.0)
+    def residual_norm(self) -> Array:
+        """‖c − A · coef‖, without the rounding of the fitted values, which may be far larger."""
+        backend, xp, A = self.backend, self.backend.xp, self.reduced.A
+        if not self.alpha:  # Least squares meets the triangle's rows exactly.
+            below = xp.arange(self._targets.shape[0], device=backend.device) >= self._size
+            return backend.column_norms(xp.where(below[:, None], self._targets, 0.0))
+        # Aᵀ r = alpha w at the optimum, so a Newton step takes the rounding out of r.
+        # In units of the targets' norms, no product overflows.
+        unit, root = nonzero(backend, self.reduced.target_norms), math.sqrt(self.alpha)
+        residual = self.reduced.c - A @ self.coef
+        downhill = A.T @ (residual / unit) - root * (root * self.coef / unit)
+        return backend.column_norms(residual - A @ self.apply_inverse(downhill) * unit)
 
     def apply_inverse(self, gradient: Array) -> Array:
         """(AᵀA + alpha I)⁺ · gradient."""
