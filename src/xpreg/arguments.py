@@ -17,9 +17,13 @@ def require_number(name: str, value: Any, *, positive: bool = False) -> float:
     scalar = hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0
     if isinstance(value, bool | str) or not scalar:
         raise InputTypeError(f"{name} must be a number; got {value!r}.")
-    if not 0 <= float(value) < math.inf or (positive and value == 0):
-        raise InputError(f"{name} must be finite and {'>' if positive else '≥'} 0; got {value!r}.")
-    return float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    if not 0 <= number < math.inf or (positive and number == 0):
+        raise InputError(f"{name} must be finite and {'>' if positive else '≥'} 0; got {number:g}.")
+    return number
 
 
 def require_count(name: str, value: Any, least: int = 1) -> None:

@@ -93,6 +93,14 @@ def test_text_and_dates_are_refused(pd, convert, values, remedy):
         xpreg.fit(convert(pd.DataFrame({"odd": values})), [1, 2, 3])
 
 
+def test_intervals_in_an_arrow_table_are_refused(pd):
+    frame, y = pd.DataFrame({"band": pd.cut([1, 2, 3, 4], 2)}), [1, 2, 4, 8]
+    table = pytest.importorskip("pyarrow").Table.from_pandas(frame)
+    for call in (lambda: xpreg.fit(table, y), lambda: xpreg.fit(frame, y).predict(table)):
+        with pytest.raises(InputError, match=r"'band'.*to text"):
+            call()
+
+
 def test_a_series_and_numbered_columns(pd, rng):
     X, y = noisy_plane(rng)
     assert xpreg.fit(pd.Series(X[:, 0], name="x"), pd.Series(y)).feature_names == ("x",)

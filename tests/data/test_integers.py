@@ -31,6 +31,7 @@ FORMS = {
     "masked": lambda X, pd: np.ma.masked_array(X, X < 0),
     "sparse": lambda X, pd: sparse.csr_array(X),
     "pandas": lambda X, pd: pd.DataFrame(X).astype({1: "f4"}),
+    "big-endian": lambda X, pd: pd.DataFrame(X.astype(">i8")),
     "nullable": lambda X, pd: pd.DataFrame(X).astype("Int64"),
     "Polars": lambda X, pd: polars(X, "Int64"),
     "Int128": lambda X, pd: polars(X, "Int128"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,12 +144,12 @@ class Frame(Table):
         return tuple(each)
 
     @functools.cached_property
-    def _long_series(self) -> dict[int, Any]:
+    def _long(self) -> dict[int, int]:
         """By feature position, the columns with integers past 2⁵³."""
         found, position = {}, 0
         for j, column in enumerate(self._columns):
             if self._floats[j] is None and self.n_rows and self._is_long(j):
-                found[position] = self._series(j)
+                found[position] = j
             position += column.n_features
         return found
 
@@ -164,12 +164,15 @@ class Frame(Table):
 
     @property
     def long_columns(self) -> Sequence[int]:
-        return list(self._long_series)
+        return list(self._long)
 
     def remainder(self, rows: Index) -> Floats:
         values = super().remainder(rows)
-        for position, whole in self._long_series.items():
-            series = _select(whole, rows)
+        for position, j in self._long.items():
+            if (view := self._views[j]) is not None:
+                values[:, position] = integers.remainder(view[as_key(rows)])
+                continue
+            series = _select(self._series(j), rows)
             present = ~series.is_null().to_numpy().astype(bool)
             values[present, position] = integers.remainder(_exactly(series.drop_nulls()))
         return values
@@ -187,7 +190,7 @@ class Frame(Table):
 
     def unseen_rows(self) -> Mask | None:
         masks = [
-            np.array([_level(value) in unseen for value in series.to_list()], dtype=bool)
+            np.array([_level(value) in unseen for value in _labels(series)], dtype=bool)
             for column, series in self._categoricals()
             if (unseen := set(column.unseen))
         ]
@@ -232,7 +235,7 @@ class Frame(Table):
         # A row with an `unseen` level has no weight in a fit, and is masked in a prediction.
         known = dict.fromkeys(column.unseen, -1) | {level: j for j, level in enumerate(levels)}
         present = ~series.is_null().to_numpy().astype(bool)
-        values = series.drop_nulls().to_list()
+        values = _labels(series.drop_nulls())
         lookup = {value: known.get(_level(value)) for value in set(values)}
         if unseen := sorted((value for value in lookup if lookup[value] is None), key=str):
             raise InputError(
@@ -275,10 +278,21 @@ def _level(value: Any) -> Level:
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def _labels(series: Any) -> list[Any]:
+    labels: list[Any] = series.to_list()
+    first = next((label for label in labels if label is not None), None)
+    if not isinstance(first, Hashable):
+        raise InputTypeError(
+            f"X's column {series.name!r} has levels with parts, such as {first!r}. "
+            "Convert them to text."
+        )
+    return labels
+
+
 def _distinct(series: Any) -> list[Level]:
     present = series.drop_nulls()
     values = present.unique() if series.dtype.base_type().__name__ in _CODED else present
-    return [_level(value) for value in set(values.to_list())]
+    return [_level(value) for value in set(_labels(values))]
 
 
 def _column(name: str, series: Any) -> Column:

@@ -1,0 +1,13 @@
+import math
+from fractions import Fraction
+
+import pytest
+
+import xpreg
+from xpreg.errors import InputError
+
+
+@pytest.mark.parametrize("alpha", [-1, math.nan, math.inf, 10**400, Fraction(-(10**400))])
+def test_a_number_out_of_range_is_refused_by_name(alpha):
+    with pytest.raises(InputError, match="alpha must be finite"):
+        xpreg.fit([1, 2, 3], [1, 2, 4], alpha=alpha)
