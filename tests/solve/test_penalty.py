@@ -12,7 +12,9 @@ class Halving(Penalty):
     """½ ‖X w‖², which no ridge penalty equals."""
 
     def solve(self, reduced, folds, refine):
-        return Solved(Estimate.at(reduced, System(reduced).coef / 2), RidgePenalty(1))
+        coef = System(reduced).coef / 2
+        residual_norm = reduced.backend.column_norms(reduced.c - reduced.A @ coef)
+        return Solved(Estimate.at(reduced, coef, residual_norm), RidgePenalty(1))
 
 
 def test_rows_and_statistics_take_any_penalty_by_one_path(rng):
