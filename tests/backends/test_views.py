@@ -130,3 +130,9 @@ print(coef, coef.device.id)
         subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "src", text=True)
         == "[2.] 1\n"
     )
+
+
+def test_concrete_arrays_can_be_fitted_inside_jit():
+    jax = pytest.importorskip("jax")
+    X, y = jax.device_put((np.float32([1, 2, 4]), np.float32([3, 5, 9])), jax.devices("cpu")[0])
+    assert_close(jax.jit(lambda unit: unit * xpreg.fit(X, y).coef)(10.0), [20], 1e-6)

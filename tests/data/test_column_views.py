@@ -50,3 +50,24 @@ def test_chunks_are_sliced_as_their_concatenation(rng):
         assert np.array_equal(chunks[key], values[key])
     assert np.shares_memory(chunks[6:12], values)
     assert (chunks.min(), chunks.max()) == (values.min(), values.max())
+
+
+def test_columns_labelled_by_functions(pd):
+    x = np.arange(9)
+    frame = pd.DataFrame({np.sin: np.sin(x), np.cos: np.cos(x)})
+    assert_close(xpreg.fit(frame, 2 * np.sin(x) + 3 * np.cos(x)).coef, [2, 3])
+
+
+def test_an_arrow_extension_type_is_read_as_its_numbers():
+    pa = pytest.importorskip("pyarrow")
+
+    class Metres(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return b""
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage, _):
+            return cls(storage, "metres")
+
+    lengths = pa.ExtensionArray.from_storage(Metres(pa.float64(), "metres"), pa.array([1.0, 2, 4]))
+    assert_close(xpreg.fit(pa.table({"x": lengths}), [2, 4, 8]).coef, [2])

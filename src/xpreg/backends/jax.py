@@ -146,7 +146,8 @@ class JaxBackend(NativeBackend):
         return self.run(_map_kernel, stacks, shared, function=kernel, size=size, **settings)
 
     def stop_gradient(self, array: Native) -> Native:
-        return jax.lax.stop_gradient(array)
+        # Inside a trace, this would make a tracer of a concrete array.
+        return jax.lax.stop_gradient(array) if isinstance(array, jax.core.Tracer) else array
 
     def segment_sum(self, values: Native, segments: Native, count: int) -> Native:
         return jax.ops.segment_sum(values, segments, num_segments=count)

@@ -73,18 +73,20 @@ def _of_pandas(frame: Any, positions: Sequence[int]) -> list[View | None]:
         if np.may_share_memory(head.to_numpy(), head.to_numpy()):
             columns = frame.to_numpy().T
             return [columns[position] for position in positions]
-    names = frame.columns
-    return [frame[names[j]].to_numpy() if plain[j] else None for j in positions]
+    series = [column for _, column in frame.items()]
+    return [series[j].to_numpy() if plain[j] else None for j in positions]
 
 
 def _of_polars(column: Any) -> View | None:
-    if not _is_plain(column.dtype) or column.null_count():
+    if not _is_plain(str(column.dtype)) or column.null_count():
         return None
     return _joined([column] if column.n_chunks() == 1 else column.get_chunks())
 
 
 def _of_arrow(column: Any) -> View | None:
-    return _joined(column.chunks) if _is_plain(column.type) and not column.null_count else None
+    if not _is_plain(str(column.type)) or column.null_count:
+        return None
+    return _joined(column.chunks)
 
 
 def _joined(chunks: Sequence[Any]) -> View | None:
@@ -95,5 +97,5 @@ def _joined(chunks: Sequence[Any]) -> View | None:
 
 
 @functools.lru_cache(64)
-def _is_plain(dtype: object) -> bool:
-    return re.fullmatch(r"u?int(8|16|32|64)|float(32|64)?|double", str(dtype).lower()) is not None
+def _is_plain(dtype: str) -> bool:
+    return re.fullmatch(r"u?int(8|16|32|64)|float(32|64)?|double", dtype.lower()) is not None
