@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from xpreg.data.rows import Rows
 
 LEAST_BLOCK_ROWS = 16
+BEYOND_FLOAT64 = "The data reaches the limits of float64. Rescale X, y or the weights."
 
 
 class Source(ABC):
@@ -69,7 +70,7 @@ class Source(ABC):
     def explain_overflow(self) -> NoReturn:
         """Raise, for sums over these rows that are not finite."""
         self.check_values()
-        raise InputError("The data reaches the limits of float64. Rescale X, y or the weights.")
+        raise InputError(BEYOND_FLOAT64)
 
     def count(self) -> Counts:
         return self.map_parts(operator.attrgetter("counts"), Counts.__add__)

@@ -75,8 +75,8 @@ def sums_kernel(
     """`smoothed` says that the point's smoothing is not that of the loss to report."""
     xp = backend.xp
     X, prediction, target = predict(backend, block, point)
-    residual = prediction - target
-    derivatives = loss.derivative(prediction, target, point.smoothing)
+    residual = block.masked(backend, prediction - target)
+    derivatives = block.masked(backend, loss.derivative(prediction, target, point.smoothing))
     weighted = block.weighted(backend, derivatives)
     smoothed_loss = xp.sum(block.weighted(backend, loss.value(prediction, target, point.smoothing)))
     true_loss, gap = smoothed_loss, xp.zeros_like(smoothed_loss)
@@ -84,8 +84,6 @@ def sums_kernel(
         true_loss = xp.sum(block.weighted(backend, loss.value(prediction, target)))
         shortfall = loss.derivative(prediction, target) - derivatives
         gap = xp.vecdot(block.weighted(backend, shortfall), residual)
-    if block.weights is not None:  # In a row without weight, it may have overflowed.
-        derivatives = xp.where(weighted == 0, 0.0, derivatives)
     return Sums(
         gradient=chain_rule(backend, X, weighted),
         smoothed_loss=smoothed_loss,

@@ -28,8 +28,13 @@ class Block(NamedTuple):
         """weights · values. A row without weight gives zero, even where its value overflowed."""
         if self.weights is None:
             return values
-        weights = backend.cast(self.weights)
-        return weights * backend.xp.where(weights == 0, 0.0, values)
+        return backend.cast(self.weights) * self.masked(backend, values)
+
+    def masked(self, backend: Backend, values: Array) -> Array:
+        """`values`, with a zero for each row without weight."""
+        if self.weights is None:
+            return values
+        return backend.xp.where(backend.cast(self.weights) == 0, 0.0, values)
 
     def weights_like(self, backend: Backend, values: Array) -> Array:
         """The weights in float64, or else a one for each of `values`."""

@@ -84,6 +84,10 @@ class ScaledGram:
             touched = xp.any(products != 0, axis=0) | (squares != 0)
             if not xp.all(in_range | ~touched) or not squares[0] > 0:
                 return None
+            # Its products may have underflowed, if the weights or all other columns are tiny.
+            tiny = xp.minimum(squares[0], xp.max(squares[1:])) < len(rows) * precision.span**-0.125
+            if origin.scale is None and tiny:
+                return None
             divisors = nonzero(backend, norms)
         products = products / divisors
         products /= divisors[:split, None]

@@ -7,6 +7,7 @@ import math
 
 from xpreg.backends import Array, threads
 from xpreg.data import EPSILON
+from xpreg.data.source import BEYOND_FLOAT64
 from xpreg.errors import InputError
 from xpreg.factor.noise import StorageNoise, arithmetic_noise, rounding_bound, storage_noise
 from xpreg.factor.rank import RowSpaces, row_spaces
@@ -16,6 +17,8 @@ from xpreg.linalg import least_singular_value, nonzero
 
 #: In standard deviations, an offset that leaves few digits for the rest.
 _FAR = 1e10
+#: Sums of a few such norms do not overflow.
+_MOST_NORM = 1e307
 
 
 class ReducedProblem:
@@ -40,6 +43,8 @@ class ReducedProblem:
         self.centre = factor.means if fit_intercept else backend.xp.zeros_like(factor.shift)
         #: The norms of √weights · [X, y] about the origin.
         self.sizes = backend.xp.hypot(norms, factor.root_weight * self.centre)
+        if not float(backend.xp.max(self.sizes)) < _MOST_NORM:
+            raise InputError(BEYOND_FLOAT64)
         #: Row spaces, of which None is the whole space.
         self.stored, resolved = self._row_spaces()
         self.resolved = self.stored if as_stored else resolved

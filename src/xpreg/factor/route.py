@@ -31,10 +31,10 @@ def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     if one_solution and float32_pays(rows) and (factor := by_float32_products(rows, shift)):
         return factor
     gram = ScaledGram.measure(rows, Origin(shift), FLOAT64) or _rescaled_gram(rows, shift)
-    if factor := by_cholesky(gram, purpose):
-        return factor
-    with rows.scope():
-        return by_householder(rows, shift) if nearly_square else by_second_pass(gram)
+    if (factor := by_cholesky(gram, purpose)) is None:
+        with rows.scope():
+            factor = by_householder(rows, shift) if nearly_square else by_second_pass(gram)
+    return factor if gram.origin.scale is None else _finite(rows, factor)
 
 
 def by_householder(rows: Rows, shift: Array) -> Factor:
@@ -47,7 +47,12 @@ def by_householder(rows: Rows, shift: Array) -> Factor:
             origin = Origin(backends.move(shift, rows.backend))
             Z = backends.move(rows.backend.run(_augmented_kernel, rows.read(), origin), backend)
         factor = Factor.from_rows(backend, Z, shift, rows.counts)
-    return factor if backend.xp.all(backend.xp.isfinite(factor.R)) else rows.explain_overflow()
+    return _finite(rows, factor)
+
+
+def _finite(rows: Rows, factor: Factor) -> Factor:
+    xp = factor.backend.xp
+    return factor if xp.all(xp.isfinite(factor.R)) else rows.explain_overflow()
 
 
 def _augmented_kernel(backend: Backend, block: Block, origin: Origin) -> Array:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.data import EPSILON, Rows
+from xpreg.data.tables import Index
 from xpreg.design import Block
 from xpreg.factor.triangular import Factor
 
@@ -19,9 +20,19 @@ _FAR = 8.0
 
 def first_shift(rows: Rows) -> Array:
     """A median of a few rows. As a value of the data, it shifts most columns exactly."""
-    sample = rows.index[:: max(1, len(rows) // _SAMPLE_ROWS)]
     with rows.backend.scope():
-        return backends.move(rows.backend.run(_median_kernel, rows.read(sample)), rows.algebra)
+        block = rows.read(_sample(rows))
+        return backends.move(rows.backend.run(_median_kernel, block), rows.algebra)
+
+
+def _sample(rows: Rows) -> Index:
+    """Evenly spaced observations. A row without weight may hold any filler."""
+    n_obs = rows.counts.n_obs
+    spaced = slice(None, None, max(1, n_obs // _SAMPLE_ROWS))
+    if n_obs == len(rows):
+        return rows.index[spaced]
+    found = rows.select(spaced).observations()
+    return found.index if len(found) else rows.observations().index[spaced]
 
 
 def _median_kernel(backend: Backend, block: Block) -> Array:

@@ -24,7 +24,7 @@ from xpreg.inference.restrictions import restriction_matrix, restriction_values
 from xpreg.inference.wald import WaldTest
 from xpreg.losses import Loss
 from xpreg.result import storage, summary
-from xpreg.result.output import Output
+from xpreg.result.output import Output, holding_squares
 from xpreg.result.plane import Plane, predict_kernel, residual_kernel
 from xpreg.result.predictor import Predictor
 from xpreg.result.report import Report
@@ -170,7 +170,7 @@ class Fit:
     def rss(self) -> Any:
         """The weighted residual sum of squares."""
         with HOST.scope():
-            return self._output.statistic(self.solution.residual_norm**2)
+            return self._output.squares(self.solution.residual_norm**2)
 
     @property
     def r2(self) -> Any:
@@ -200,12 +200,12 @@ class Fit:
     @property
     def noise_variance(self) -> Any:
         """The unbiased estimate, rss / df_resid, for a row of weight 1."""
-        return self._output.statistic(self.likelihood.sigma**2)
+        return self._output.squares(self.likelihood.sigma**2)
 
     @property
     def noise_variance_ml(self) -> Any:
         """The maximum-likelihood estimate, rss / n_obs."""
-        return self._output.statistic(self.likelihood.variance_ml)
+        return self._output.squares(self.likelihood.variance_ml)
 
     @property
     def log_likelihood(self) -> Any:
@@ -238,7 +238,8 @@ class Fit:
     def covariance(self) -> UserArray:
         """Of [intercept, coef], or of coef alone where no intercept was fitted."""
         roots = self.distribution.roots()[:, 0 if self.solution.fit_intercept else 1 :]
-        return self._output.per_target(roots @ roots.mT, "float32")
+        covariance = roots @ roots.mT
+        return self._output.per_target(covariance, holding_squares(covariance.diagonal(0, -2, -1)))
 
     @property
     def stderr(self) -> UserArray:

@@ -38,6 +38,18 @@ class Output:
         """A float, or an array with one value for each target."""
         return float(values[0]) if self.schema.single_target else self.array(values, "float32")
 
+    def squares(self, values: Floats) -> Any:
+        """`statistic`, for the square of something in the target's units."""
+        if self.schema.single_target:
+            return float(values[0])
+        return self.array(values, holding_squares(values))
+
+
+def holding_squares(squares: Floats) -> str:
+    """The least dtype for them. Squares of float32 numbers may underflow in float32."""
+    underflows = (squares > 0) & (squares < np.finfo(np.float32).smallest_normal)
+    return "float64" if underflows.any() else "float32"
+
 
 def narrowed(backend: Backend, values: Array, dtype: str) -> Array:
     """`values` in `dtype`, or in the next wider one where they would overflow."""

@@ -24,9 +24,13 @@ class Plane(NamedTuple):
         return cls(coef, HOST.from_host(shifted.intercept), HOST.from_host(shifted.shift))
 
 
-def _shifted_predictions(backend: Backend, block: Block, plane: Plane) -> Array:
+def _shifted_predictions(
+    backend: Backend, block: Block, plane: Plane, used: Array | None = None
+) -> Array:
     shift = None if plane.shift is None else backend.cast(plane.shift[: plane.coef.shape[0]])
     X = block.X.shifted(backend, shift)
+    if used is not None:
+        X = X.scaled_rows(used)
     return X.matvec(backend.cast(plane.coef)) + backend.cast(plane.intercept)
 
 
@@ -66,17 +70,19 @@ def squares_kernel(backend: Backend, block: Block, plane: Plane) -> SumsOfSquare
     if y.shape[0] == 0:
         zeros = backend.zeros(y.shape[1])
         return SumsOfSquares(backend.zeros(), zeros, zeros, zeros)
-    weights = block.weights_like(backend, y[:, 0])
+    weights, used = block.weights_like(backend, y[:, 0]), None
+    if block.weights is not None:
+        # A row without weight may hold values that would overflow. A NaN must still show.
+        used = backend.cast(weights > 0)
+        y = y * used[:, None]
     # Measured from one of its own values, a constant target has no spread at all.
     shift = backend.take_rows(y, xp.argmax(weights, keepdims=True))[0, :]
     weight = xp.sum(weights)
     offset = weights @ (y - shift) / xp.where(weight > 0, weight, 1.0)
 
     def sum_of_squares(errors: Array) -> Array:
-        if block.weights is not None:  # The square of a row without weight may overflow.
-            errors = xp.where(weights[:, None] == 0, 0 * errors, errors)
-        return weights @ errors**2
+        return weights @ (errors if used is None else errors * used[:, None]) ** 2
 
-    residuals = y - _shifted_predictions(backend, block, plane)
+    residuals = y - _shifted_predictions(backend, block, plane, used)
     total = sum_of_squares(y - shift - offset)
     return SumsOfSquares(weight, shift + offset, total, sum_of_squares(residuals))

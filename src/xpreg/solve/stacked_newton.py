@@ -27,7 +27,14 @@ def solve_kernel(
     xp, frozen, d = backend.xp, backend.stop_gradient, X.shape[-1]
     # From here on, each column of the data lies along the last axis.
     Zt = xp.concat([backend.cast(X).mT, backend.cast(y).mT], axis=1)
-    weights = xp.ones_like(Zt[:, :1, :]) if weights is None else backend.cast(weights).mT
+    if weights is None:
+        weights = xp.ones_like(Zt[:, :1, :])
+    else:
+        weights = backend.cast(weights).mT
+        # Huge values in a row without weight would overflow. An infinite one must still show.
+        huge = xp.finfo(Zt.dtype).smallest_normal ** -0.5
+        filler = (weights == 0) & (xp.abs(Zt) > huge) & xp.isfinite(Zt)
+        Zt = xp.where(filler, 0.0, Zt)
     total, centre = xp.sum(weights, axis=2, keepdims=True), xp.zeros_like(Zt[:, :, :1])
     if fit_intercept:
         centre = Zt @ weights.mT / total

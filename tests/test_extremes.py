@@ -1,0 +1,105 @@
+"""Values at the ends of a dtype's range give the right answer, or a refusal."""
+
+import numpy as np
+import pytest
+
+import xpreg
+from tests.support import assert_close, exact, host, in_batches, noisy_plane
+from xpreg.errors import InputError
+
+OPTIONS = {
+    "least squares": {},
+    "no intercept": {"fit_intercept": False},
+    "ridge": {"alpha": 1.0},
+    "HC3": {"cov_type": "HC3"},
+    "descent": {"solver": xpreg.GradientDescent()},
+    "Huber": {"loss": xpreg.losses.Huber()},
+    "quantile": {"loss": xpreg.losses.Quantile(0.31)},
+}
+
+
+def with_filler(rng, n, column):
+    """Most rows have no weight, and there one column holds the most negative float."""
+    X, y = noisy_plane(rng, n)
+    filled, weights = np.c_[X, y], np.ones(n)
+    weights[: 3 * n // 5] = 0
+    filled[weights == 0, column] = -np.finfo(float).max
+    return (filled[:, :-1], filled[:, -1], weights), (X[weights > 0], y[weights > 0])
+
+
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+@pytest.mark.parametrize("column", [slice(0, -1), -1], ids=["X", "y"])
+@pytest.mark.parametrize("n", [303, 30_003])
+def test_filler_in_rows_without_weight_changes_nothing(rng, n, column, options):
+    (X, y, weights), kept = with_filler(rng, n, column)
+    expected = xpreg.fit(*kept, **options)
+    for fit in (
+        xpreg.fit(X, y, sample_weight=weights, **options),
+        xpreg.fit_batches(in_batches(n // 30, X, y, weights), **options),
+    ):
+        assert_close(fit.coef, expected.coef, 1e-5)
+        assert_close(fit.rss, expected.rss, 1e-5)
+        assert_close(fit.score(X, y, sample_weight=weights), expected.score(*kept), 1e-5)
+
+
+def test_lstsq_takes_filler_too(xp, rng):
+    xp.need_float64()
+    (X, y, weights), kept = with_filler(rng, 100, slice(None))
+    coef, _ = xpreg.lstsq(xp(X), xp(y), sample_weight=xp(weights))
+    assert_close(host(coef), exact(*kept).coef)
+
+
+def test_a_row_of_filler_has_no_leverage(rng):
+    (X, y, weights), kept = with_filler(rng, 100, slice(None))
+    leverage = xpreg.fit(X, y, sample_weight=weights).leverage(X, sample_weight=weights)
+    Q = np.linalg.qr(np.c_[np.ones(40), kept[0]]).Q
+    assert_close(leverage, np.r_[np.zeros(60), (Q**2).sum(axis=1)])
+
+
+def test_filler_in_every_row_that_a_sample_would_take(xp, rng):
+    xp.need_float64()
+    X, y = noisy_plane(rng, 1200)
+    weights = np.arange(1200) % 2.0
+    filled = np.where(weights > 0, y, np.finfo(float).max)
+    fit = xpreg.fit(xp(X), xp(filled), sample_weight=xp(weights))
+    assert_close(host(fit.coef), exact(X, y, weights).coef)
+
+
+def test_score_still_refuses_nan_in_a_row_without_weight(rng):
+    X, y = noisy_plane(rng, 10)
+    fit, weights = xpreg.fit(X, y), np.arange(10.0)
+    X[0, 1] = np.nan
+    with pytest.raises(InputError, match="row 0"):
+        fit.score(X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize(("of_X", "of_y"), [(0, -560), (-560, 0), (-560, -560)])
+@pytest.mark.parametrize("weight", [None, 1e-170])
+def test_tiny_values_are_not_taken_for_zeros(rng, of_X, of_y, weight):
+    # In a balanced design, the columns' sums are exactly zero too.
+    X = np.tile(np.mgrid[-1:2, -1:2].reshape(2, -1).T, (4000, 1)).astype(float)
+    weights = weight and np.full(len(X), weight)
+    fit = xpreg.fit(X * 2.0**of_X, X @ [2, 3] * 2.0**of_y, sample_weight=weights)
+    assert_close(fit.coef / 2.0 ** (of_y - of_X), [2, 3])
+
+
+@pytest.mark.parametrize("n", [50, 30_000])
+@pytest.mark.parametrize(
+    ("of_X", "of_y", "weight"),
+    [(1, 1e306, 9), (1e306, 1, 9), (1e-170, 1e170, 1), (1e170, 1e-170, 1), (1, 1e-200, 1e-300)],
+)
+def test_what_float64_cannot_hold_is_refused(rng, n, of_X, of_y, weight):
+    X, y = rng.normal(size=(n, 3)) * of_X, rng.normal(size=n) * of_y
+    weights = np.full(n, weight)
+    with pytest.raises(InputError, match="Rescale"):
+        xpreg.fit(X, y, sample_weight=weights)
+    with pytest.raises(InputError, match="Rescale"):
+        xpreg.fit_batches(in_batches(n // 2, X, y, weights))
+
+
+def test_float32_squares_do_not_underflow(rng):
+    X, y = (values.astype("f4") for values in noisy_plane(rng, 100))
+    usual, tiny = (xpreg.fit(X, np.c_[y, -y] * np.float32(unit)) for unit in (1, 2.0**-90))
+    for name in ("rss", "noise_variance", "covariance"):
+        assert getattr(usual, name).dtype == np.float32
+        assert_close(getattr(tiny, name) * 4.0**90, getattr(usual, name), 1e-5)
