@@ -1,8 +1,8 @@
 /* Every kernel, compiled for the instruction set of the file that includes this. */
 
+#include "lookahead.h"
 #include "tile.h"
 
-#include "lookahead.h"
 #include "norms.h"
 
 #include "gradient.h"

@@ -104,9 +104,8 @@ FUNCTION bool gradient(const Rows *rows, const double *shift, const double *high
 
     for (Size first = 0; first < rows->n_rows; first += tile_rows) {
         move_tile(&tile, first, least(tile_rows, rows->n_rows - first));
+        look_ahead(&ahead, rows, first + tile_rows, tile_rows);
         pack_used_rows(rows, &tile);
-        Size n_strips = n_targets * tile.height / (STRIP * LANES);
-        look_ahead(&ahead, rows, &tile, n_strips * 2 * ((split + 14) / 16));
         for (Size t = 0; t < n_targets; t++) {
             Pair *own = sums + t * (split + 1);
             Vector squares = splat(0);

@@ -6,20 +6,20 @@ typedef struct {
 
 typedef struct {
     Run *runs, *current, *end;
-    Size lines_per_step;
+    Size lines_per_step, n_steps;
 } Lookahead;
 
 INLINE Run *new_runs(const Rows *rows) {
     return malloc(sizeof(Run) * (size_t)(rows->X.n_columns + rows->y.n_columns + 1));
 }
 
-/* Plans for `n_steps` calls of `fetch`. Scattered values are left to the processor. */
-FUNCTION void look_ahead(Lookahead *ahead, const Rows *rows, const Tile *tile, Size n_steps) {
-    Size first = tile->first_row + tile->n_rows, count = least(tile->n_rows, rows->n_rows - first);
+/* Plans for as many calls of `fetch` as the last tile made. Scattered values are left out. */
+FUNCTION void look_ahead(Lookahead *ahead, const Rows *rows, Size first, Size tile_rows) {
+    const Size count = least(tile_rows, rows->n_rows - first);
     const Table *tables[] = {&rows->X, &rows->y, &rows->weights};
     Size lines = 0;
     ahead->current = ahead->end = ahead->runs;
-    for (int t = 0; t < 3 && count; t++) {
+    for (int t = 0; t < 3 && count > 0; t++) {
         for (Size p = 0; p < tables[t]->n_pieces; p++) {
             const Matrix *piece = tables[t]->pieces + p;
             Size row_bytes = piece->n_columns * piece->item_size, n_runs = 0;
@@ -36,11 +36,13 @@ FUNCTION void look_ahead(Lookahead *ahead, const Rows *rows, const Tile *tile, S
             }
         }
     }
-    ahead->lines_per_step = lines / greatest(n_steps, 1) + 1;
+    ahead->lines_per_step = ahead->n_steps ? lines / ahead->n_steps + 1 : 0;
+    ahead->n_steps = 0;
 }
 
 INLINE void fetch(Lookahead *ahead) {
     Size bytes = ahead->lines_per_step * CACHE_LINE;
+    ahead->n_steps++;
     while (bytes > 0 && ahead->current < ahead->end) {
         Run *run = ahead->current;
         Size taken = least(bytes, run->end - run->at);

@@ -1,5 +1,5 @@
-/* Shift, weight and Gram in one read of the rows: Z = √weights · [1, X − shift, y − shift] = [F,
- * Y].
+/* Shift, weight and Gram in one read of the rows:
+ * Z = √weights · [1, X − shift, y − shift] = [F, Y].
  *
  * `products` has a row for each column of [F, U], or of U alone, and a column for each of [F, W],
  * or of W alone. `squares` is the diagonal of EᵀE. Without a matrix, U is empty and E is Y.
@@ -11,6 +11,8 @@
 #define TILES_PER_SUM 32
 /* So many columns of a tile stay in the second-level cache while all the panels pass. */
 #define BAND 192
+/* Up to so many columns, packing takes half the time, and memory must not stand idle in it. */
+#define NARROW (2 * LANES)
 
 /* The products of the tile's columns i and j ≥ i, for top ≤ i < bottom and left ≤ j < right. */
 typedef struct {
@@ -135,6 +137,7 @@ FUNCTION void project(const Tile *tile, Size split, const Measurement *plan, Siz
 /* Tall tiles repay each cell's sum over its lanes. With few cells, staying in the cache counts. */
 INLINE Size best_tile_rows(const Measurement *plan, Wanted wanted) {
     if (wanted.right - wanted.left <= PANEL && wanted.right > BAND) return 64;
+    if (wanted.right <= NARROW) return 128;
     return plan->in_float32 ? 384 : 256;
 }
 
@@ -160,6 +163,7 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
     double *cells = zeros(n_cells * CELL + n_targets);
     Corner *corners = malloc(sizeof(Corner) * (size_t)(all_cells + 1));
     Lookahead ahead = {.runs = new_runs(rows)};
+    if (wanted.right <= NARROW) tile.ahead = &ahead;
     const bool has_memory = tile.values && cells && corners && ahead.runs;
     if (!has_memory) goto done;
     double *recent_squares = cells + n_cells * CELL;
@@ -167,9 +171,8 @@ FUNCTION bool moments(const Rows *rows, const Measurement *plan, double *product
     list_cells(wanted, corners);
     for (Size first = 0, number = 1; first < rows->n_rows; first += tile_rows, number++) {
         move_tile(&tile, first, least(tile_rows, rows->n_rows - first));
+        look_ahead(&ahead, rows, first + tile_rows, tile_rows);
         pack_augmented(rows, plan->shift, &tile, targets);
-        Size n_strips = plan->matrix ? tile.height / (STRIP * LANES) * (of_W / PANEL + 1) : 0;
-        look_ahead(&ahead, rows, &tile, n_strips + n_cells);
         if (plan->matrix) project(&tile, split, plan, of_W, &ahead);
         for (Size t = 0; t < n_squares; t++) {
             const double *column = tile_column(&tile, targets + t);

@@ -1,5 +1,5 @@
-/* Plain descent: θ ← θ − rate · (the batch's mean of weight · loss′ · [1, x] + alpha · [0,
- * slopes]). */
+/* Plain descent:
+ * θ ← θ − rate · (the batch's mean of weight · loss′ · [1, x] + alpha · [0, slopes]). */
 
 /* Rows are gathered this many at a time, so that their waits for memory overlap. */
 #define GATHERED 32

@@ -12,6 +12,8 @@ typedef struct {
     Size pitch;
     /* It holds `n_rows` rows from `first_row`, and zeros from there to `height`. */
     Size first_row, n_rows, height;
+    /* What to fetch while this tile is being packed, or NULL. */
+    Lookahead *ahead;
 } Tile;
 
 INLINE double *tile_column(const Tile *tile, Size j) { return tile->values + j * tile->pitch; }
@@ -50,10 +52,6 @@ INLINE void read_values(Type type, const char *from, Size stride, Size count, do
     }
 }
 
-INLINE const char *address(const Matrix *matrix, Size row, Size column) {
-    return matrix->data + row * matrix->row_stride + column * matrix->column_stride;
-}
-
 INLINE Vector load_as(Type type, const char *from) {
     return type == FLOAT64 ? load(from) : load_floats(from);
 }
@@ -84,6 +82,7 @@ INLINE void pack_columns(Matrix matrix, Type type, Change change, Size count, Ti
     const Size stride = matrix.row_stride;
     for (Size j = first; j < matrix.n_columns; j++) {
         const char *from = address(&matrix, tile.first_row, j);
+        if (tile.ahead) fetch(tile.ahead);
         for (Size i = 0; i < count; i += LANES, from += LANES * stride) {
             Vector values =
                 stride == matrix.item_size ? load_as(type, from) : load_strided(type, from, stride);
@@ -95,6 +94,7 @@ INLINE void pack_columns(Matrix matrix, Type type, Change change, Size count, Ti
 /* The same for the columns before `end` of contiguous rows, by squares. The last may overlap. */
 INLINE void pack_rows(Matrix matrix, Type type, Change change, Size count, Tile tile, Size end) {
     for (Size i = 0; i < count; i += LANES) {
+        if (tile.ahead && i % (STRIP * LANES) == 0) fetch(tile.ahead);
         for (Size next = 0; next < end; next += LANES) {
             Size j = least(next, end - LANES);
             const char *from = address(&matrix, tile.first_row + i, j);

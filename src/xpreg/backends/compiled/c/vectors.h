@@ -49,6 +49,10 @@ INLINE Size greatest(Size a, Size b) { return a > b ? a : b; }
 
 INLINE Size round_up(Size size, Size step) { return (size + step - 1) / step * step; }
 
+INLINE const char *address(const Matrix *matrix, Size row, Size column) {
+    return matrix->data + row * matrix->row_stride + column * matrix->column_stride;
+}
+
 /* Aligned to a cache line. NULL where there is no room. */
 FUNCTION double *zeros(Size count) {
     size_t bytes = (size_t)round_up(8 * count + 1, CACHE_LINE);

@@ -1,7 +1,6 @@
 /* How many weights are invalid, how many are positive, and the sum of the logarithms of those. */
 
-/* The product of a lane of a tile stays within 10^±288 if no factor is beyond this, or below 1 /
- * it. */
+/* The product of a lane of a tile stays within 10^±288 if all factors are within this of 1. */
 #define MODERATE 1e9
 #define FACTORS 32
 
