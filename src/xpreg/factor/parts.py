@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 
 from xpreg.data import Rows, Source
-from xpreg.factor import moments
 from xpreg.factor.footprint import require_memory, require_room_for_levels
 from xpreg.factor.route import by_cheapest_route
 from xpreg.factor.shift import better_shift, first_shift
@@ -14,9 +12,6 @@ from xpreg.factor.triangular import Factor, Purpose
 
 #: Each new shift gains 15 digits, and float64 spans 600.
 _MOST_SHIFTS = 40
-_TINY_ROOT_WEIGHT = 1e-8
-#: A little above the floats that have lost digits.
-_LEAST_NORM = 1e-305
 
 
 def factorise(source: Source, purpose: Purpose = Purpose.ANY_SOLUTION) -> Factor:
@@ -39,14 +34,4 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
             if (nearer := better_shift(factor)) is None:
                 break
             shift = nearer
-        if rows.weights is not None and factor.root_weight < _TINY_ROOT_WEIGHT:
-            _refuse_underflow(rows, factor)
     return factor
-
-
-def _refuse_underflow(rows: Rows, factor: Factor) -> None:
-    """Tiny values times the roots of tiny weights would pass for zeros."""
-    xp = factor.backend.xp
-    peaks = moments.peaks(replace(rows.observations(), weights=None), factor.shift)
-    if xp.any((peaks > 0) & (peaks < _LEAST_NORM / factor.root_weight)):
-        rows.explain_overflow()

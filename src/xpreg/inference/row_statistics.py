@@ -19,15 +19,13 @@ def prediction_stderr(distribution: SamplingDistribution, rows: Rows, *, with_no
     sigma = backends.move(distribution.sigma, rows.backend)
     noise = 1 / _weights(rows) if with_noise else 0.0
     if (roots := distribution.covariance.roots) is None:
-        unit_variance = _variance(diagnostics, rows, diagnostics.bread_root[None])
-        return sigma * xp.sqrt(unit_variance + noise)  # σ² may be out of range.
+        return sigma * xp.sqrt(_unit_variance(diagnostics, rows) + noise)  # σ² may be out of range.
     return xp.sqrt(_variance(diagnostics, rows, roots) + sigma**2 * noise)
 
 
 def leverage(distribution: SamplingDistribution, rows: Rows) -> Array:
     """weight · xᵀ (XᵀX)⁺ x, in one column."""
-    diagnostics = distribution.diagnostics
-    return _variance(diagnostics, rows, diagnostics.bread_root[None], masked=True) * _weights(rows)
+    return _unit_variance(distribution.diagnostics, rows) * _weights(rows)
 
 
 def studentized(
@@ -35,7 +33,7 @@ def studentized(
 ) -> Array:
     """t = residual · √(weight / (1 − leverage)) / σ."""
     xp, weights, df = rows.backend.xp, _weights(rows), distribution.df_residual
-    complement = 1 - leverage(distribution, rows)
+    complement = 1 - _unit_variance(distribution.diagnostics, rows) * weights
     complement = xp.where(complement > distribution.diagnostics.leverage_noise, complement, xp.nan)
     t = residuals * xp.sqrt(weights / complement) / backends.move(distribution.sigma, rows.backend)
     if not external:
@@ -44,12 +42,14 @@ def studentized(
     return t * xp.sqrt((df - 1 if df > 1 else math.nan) / xp.abs(df - t**2))
 
 
-def _variance(
-    diagnostics: Diagnostics, rows: Rows, roots: Floats, *, masked: bool = False
-) -> Array:
+def _unit_variance(diagnostics: Diagnostics, rows: Rows) -> Array:
+    return _variance(diagnostics, rows, diagnostics.bread_root[None])
+
+
+def _variance(diagnostics: Diagnostics, rows: Rows, roots: Floats) -> Array:
     identification = diagnostics.identification
     arrays = identification.centre, identification.centre_remainder, roots
-    return rows.map_rows(_variance_kernel, *arrays, identification.dependencies, masked=masked)
+    return rows.map_rows(_variance_kernel, *arrays, identification.dependencies)
 
 
 def _variance_kernel(
@@ -59,14 +59,10 @@ def _variance_kernel(
     centre_remainder: Array | None,
     roots: Array,
     dependencies: Dependencies | None,
-    *,
-    masked: bool,
 ) -> Array:
     """‖[1, x − centre] · root‖² for each root, or NaN where the row breaks a dependency."""
     xp, columns = backend.xp, []
     X = block.X.shifted(backend, centre).shifted(backend, centre_remainder)
-    if masked and block.weights is not None:  # A row without weight may hold huge values.
-        X = X.scaled_rows(backend.cast(backend.cast(block.weights) > 0))
     for target in range(roots.shape[0]):
         projected = X.matvec(roots[target, 1:, :]) + roots[target, 0, :]
         columns.append(xp.vecdot(projected, projected))

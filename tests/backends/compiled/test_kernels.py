@@ -237,7 +237,8 @@ def test_small_algebra(kernels, rng, size, layout):
 def test_qr_and_norms_take_the_whole_range(kernels, rng, size):
     A = np.c_[rng.normal(size=(20, 3)), np.zeros(20)] / 8
     assert_close(kernels.column_norms(A * size) / size, np.linalg.norm(A, axis=0), 1e-11)
-    assert_close(kernels.qr_r(A * size, 4) / size, np.linalg.qr(A, mode="r"), 0, 1e-11)
+    both = kernels.qr_r(A * size, 4) / size, np.linalg.qr(A, mode="r")
+    assert_close(*(R * np.copysign(1, R.diagonal())[:, None] for R in both), 0, 1e-11)
 
 
 @pytest.mark.parametrize("last", [-1.0, 0.0, np.nan])

@@ -1,15 +1,25 @@
-/* Householder QR, for a matrix whose reflections stay in the cache. */
+/* Householder QR with row pivoting, for a matrix whose reflections stay in the cache. */
 
-/* I − tau · v vᵀ, where v is zero outside the whole vectors from `start` to `end`. */
+/* Swaps `row` and `pivot`, then applies I − tau · v vᵀ.
+ * v is zero outside the whole vectors from `start` to `end`. */
 typedef struct {
     const double *v;
     double tau;
-    Size start, end;
+    Size start, end, row, pivot;
 } Reflection;
+
+INLINE void swap(double *column, Size a, Size b) {
+    const double value = column[a];
+    column[a] = column[b];
+    column[b] = value;
+}
 
 /* Applies it to STRIP neighbouring columns. */
 INLINE void reflect(Reflection by, double *columns, Size pitch) {
     Vector sums[STRIP];
+    if (by.pivot != by.row) {
+        UNROLLED(j, STRIP) swap(columns + j * pitch, by.row, by.pivot);
+    }
     UNROLLED(j, STRIP) sums[j] = splat(0);
     for (Size i = by.start; i < by.end; i += LANES) {
         UNROLLED(j, STRIP) sums[j] = fused(load(by.v + i), load(columns + j * pitch + i), sums[j]);
@@ -24,18 +34,32 @@ INLINE void reflect(Reflection by, double *columns, Size pitch) {
     }
 }
 
+/* A heavy row that has little of this column would, as the pivot, bury the light rows that do. */
+INLINE Size pivot_row(const double *column, Size k, Size end, double length) {
+    if (fabs(column[k]) >= length / (8 * sqrt((double)(end - k)))) return k;
+    Size pivot = k;
+    for (Size i = k + 1; i < end; i++) {
+        if (fabs(column[i]) > fabs(column[pivot])) pivot = i;
+    }
+    return pivot;
+}
+
 /* The one that zeroes `column` below row k. That then holds beta, and `v` is the reflection's. */
 FUNCTION Reflection reflection(double *column, Size k, Size n_rows, double *v, double *beta) {
     Size end = n_rows;
     while (end > k + 1 && column[end - 1] == 0) end--;
-    const double alpha = *beta = column[k];
-    if (end == k + 1) return (Reflection){v, 0, 0, 0};
-    *beta = -copysign(norm(column + k, end - k), alpha);
+    *beta = column[k];
+    if (end == k + 1) return (Reflection){.v = v};
+    const double length = norm(column + k, end - k);
+    const Size pivot = pivot_row(column, k, end, length);
+    const double alpha = column[pivot];
+    *beta = -copysign(length, alpha);
     /* v = column / (alpha − beta), in two steps of which neither can overflow. */
     const double tau = 1 - alpha / *beta;
-    Reflection by = {v, tau, k / LANES * LANES, round_up(end, LANES)};
+    Reflection by = {v, tau, k / LANES * LANES, round_up(end, LANES), k, pivot};
     for (Size i = by.start; i < by.end; i += LANES) store(v + i, load(column + i) / *beta / -tau);
     for (Size i = by.start; i < k; i++) v[i] = 0;
+    swap(v, k, pivot);
     v[k] = 1;
     return by;
 }
