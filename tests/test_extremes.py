@@ -51,9 +51,25 @@ def test_lstsq_takes_filler_too(xp, rng):
 
 def test_a_row_of_filler_has_no_leverage(rng):
     (X, y, weights), kept = with_filler(rng, 100, slice(None))
-    leverage = xpreg.fit(X, y, sample_weight=weights).leverage(X, sample_weight=weights)
+    fit = xpreg.fit(X, y, sample_weight=weights)
+    assert not fit.studentized_residuals(X, y, sample_weight=weights)[:60].any()
+    leverage = fit.leverage(X, sample_weight=weights)
     Q = np.linalg.qr(np.c_[np.ones(40), kept[0]]).Q
     assert_close(leverage, np.r_[np.zeros(60), (Q**2).sum(axis=1)])
+
+
+def test_filler_does_not_reach_an_automatic_derivative():
+    jax = pytest.importorskip("jax")
+    X, y, weights = np.float32([[1, 2, 3, -3.4e38], [2, 4, 7, 3.4e38], [1, 1, 1, 0]])
+    derivative = jax.grad(lambda coef: xpreg.cost(coef, 0.0, X, y, sample_weight=weights))
+    assert_close(derivative(np.float32([2])), [-3], 1e-6)
+
+
+def test_a_negligible_batch_may_underflow():
+    t = np.linspace(0, 100, 2000)
+    X, weights = np.exp(-((t[:, None] - [2, 4, 6]) ** 2) / 8), np.exp(-((t - 4) ** 2) / 18)
+    fit = xpreg.fit_batches(in_batches(100, X, np.sin(t), weights))
+    assert_close(fit.coef, exact(X[:800], np.sin(t[:800]), weights[:800]).coef, 1e-10)
 
 
 def test_filler_in_every_row_that_a_sample_would_take(xp, rng):

@@ -21,6 +21,8 @@ def require_number(name: str, value: Any, *, positive: bool = False) -> float:
         number = float(value)
     except OverflowError:
         number = math.inf
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"{name} must be a real number; got {value!r}.") from error
     if not 0 <= number < math.inf or (positive and number == 0):
         raise InputError(f"{name} must be finite and {'>' if positive else '≥'} 0; got {number:g}.")
     return number

@@ -66,6 +66,12 @@ def gradient_kernel(backend: Backend, block: Block, point: Point, *, loss: Loss)
 
 def loss_kernel(backend: Backend, block: Block, point: Point, *, loss: Loss) -> Array:
     _, prediction, target = predict(backend, block, point)
+    if backend.differentiable and block.weights is not None:
+        # The derivative in a row without weight may overflow, and zero times that is NaN.
+        prediction, target = (
+            backend.xp.where(block.weights == 0, backend.stop_gradient(values), values)
+            for values in (prediction, target)
+        )
     return backend.xp.sum(block.weighted(backend, loss.value(prediction, target, point.smoothing)))
 
 

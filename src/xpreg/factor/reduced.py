@@ -17,8 +17,9 @@ from xpreg.linalg import least_singular_value, nonzero
 
 #: In standard deviations, an offset that leaves few digits for the rest.
 _FAR = 1e10
-#: Sums of a few such norms do not overflow.
-_MOST_NORM = 1e307
+#: Such norms have all their digits, and sums of a few do not overflow.
+_LEAST_NORM, _MOST_NORM = 1e-305, 1e307
+_TINY_ROOT_WEIGHT = 1e-8
 
 
 class ReducedProblem:
@@ -43,8 +44,7 @@ class ReducedProblem:
         self.centre = factor.means if fit_intercept else backend.xp.zeros_like(factor.shift)
         #: The norms of √weights · [X, y] about the origin.
         self.sizes = backend.xp.hypot(norms, factor.root_weight * self.centre)
-        if not float(backend.xp.max(self.sizes)) < _MOST_NORM:
-            raise InputError(BEYOND_FLOAT64)
+        self._require_in_range()
         #: Row spaces, of which None is the whole space.
         self.stored, resolved = self._row_spaces()
         self.resolved = self.stored if as_stored else resolved
@@ -54,6 +54,17 @@ class ReducedProblem:
     @property
     def df(self) -> DegreesOfFreedom:
         return self.factor.degrees_of_freedom(self.fit_intercept, self.rank)
+
+    def _require_in_range(self) -> None:
+        factor, xp = self.factor, self.backend.xp
+        if not float(xp.max(self.sizes)) < _MOST_NORM:
+            raise InputError(BEYOND_FLOAT64)
+        # Tiny values times the roots of tiny weights would pass for zeros. The shift shows them.
+        if factor.root_weight < _TINY_ROOT_WEIGHT:
+            has_values = (factor.shift != 0) | (self.sizes > 0)
+            sizes = xp.maximum(self.sizes, factor.root_weight * xp.abs(factor.shift))
+            if xp.any(has_values & (sizes < _LEAST_NORM)):
+                raise InputError(BEYOND_FLOAT64)
 
     def _row_spaces(self) -> RowSpaces:
         """Each column is judged against its rounding in the factorisation, and as it was stored."""

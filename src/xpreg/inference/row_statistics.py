@@ -25,7 +25,8 @@ def prediction_stderr(distribution: SamplingDistribution, rows: Rows, *, with_no
 
 def leverage(distribution: SamplingDistribution, rows: Rows) -> Array:
     """weight · xᵀ (XᵀX)⁺ x, in one column."""
-    return _unit_variance(distribution.diagnostics, rows) * _weights(rows)
+    weights = _weights(rows)
+    return _masked(rows, weights, _unit_variance(distribution.diagnostics, rows) * weights)
 
 
 def studentized(
@@ -36,6 +37,7 @@ def studentized(
     complement = 1 - _unit_variance(distribution.diagnostics, rows) * weights
     complement = xp.where(complement > distribution.diagnostics.leverage_noise, complement, xp.nan)
     t = residuals * xp.sqrt(weights / complement) / backends.move(distribution.sigma, rows.backend)
+    t = _masked(rows, weights, t)
     if not external:
         return t
     # Without its own row, σ² is (df − t²) / (df − 1) times as large.
@@ -71,6 +73,13 @@ def _variance_kernel(
         return variances
     values = block.X.shifted(backend, None).to_dense()
     return xp.where(dependencies.hold_in(backend, values, 1.0, centre)[:, None], variances, xp.nan)
+
+
+def _masked(rows: Rows, weights: Operand, values: Array) -> Array:
+    """Zero in a row without weight, whose filler may have overflowed."""
+    if isinstance(weights, float):
+        return values
+    return rows.backend.xp.where(weights == 0, 0.0, values)
 
 
 def _weights(rows: Rows) -> Operand:
