@@ -1,11 +1,13 @@
 """Values at the ends of a dtype's range give the right answer, or a refusal."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import xpreg
 from tests.support import assert_close, exact, host, in_batches, noisy_plane
-from xpreg.errors import InputError
+from xpreg.errors import InputError, RankWarning
 
 OPTIONS = {
     "least squares": {},
@@ -119,3 +121,83 @@ def test_float32_squares_do_not_underflow(rng):
     for name in ("rss", "noise_variance", "covariance"):
         assert getattr(usual, name).dtype == np.float32
         assert_close(getattr(tiny, name) * 4.0**90, getattr(usual, name), 1e-5)
+
+
+def forgetting(rng, decay):
+    """A feature and the dummies of three eras, with weights that fade into the past."""
+    X = np.c_[rng.normal(size=600), np.eye(3)[np.arange(600) // 200]]
+    return X, X @ [1, 2, 3, 0] + rng.normal(size=600), decay ** np.arange(600)[::-1]
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e-200}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("decay", [0.8, 0.5])
+def test_a_group_that_only_light_rows_hold_keeps_its_slope(each_kernel_set, rng, decay, options):
+    X, y, weights = forgetting(rng, decay)
+    X = X if "fit_intercept" in options else X[:, :3]
+    expected = exact(X, y, weights, "fit_intercept" not in options)
+    assert_close(xpreg.fit(X, y, sample_weight=weights, **options).coef, expected.coef)
+    assert_close(xpreg.fit_batches(in_batches(50, X, y, weights), **options).coef, expected.coef)
+    X, y, weights = (np.repeat(values, 100, axis=0) for values in (X, y, weights))
+    assert_close(xpreg.fit(X, y, sample_weight=weights, **options).coef, expected.coef)
+
+
+@pytest.mark.parametrize("decay", [0.8, 0.5])
+def test_light_rows_keep_their_slope_on_every_backend(xp, rng, decay):
+    xp.need_float64()
+    X, y, weights = forgetting(rng, decay)
+    expected = exact(X, y, weights, False).coef
+    X, y, weights = (xp(np.repeat(values, 100, axis=0)) for values in (X, y, weights))
+    assert_close(host(xpreg.fit(X, y, sample_weight=weights, fit_intercept=False).coef), expected)
+
+
+def test_lstsq_gives_light_rows_their_slope_or_nan(rng):
+    answered = 0
+    for decay in np.linspace(0.3, 0.9, 20):
+        X, y, weights = forgetting(rng, decay)
+        coef, _ = xpreg.lstsq(X[:, :3], y, sample_weight=weights)
+        if not np.isnan(coef).all():
+            answered += 1
+            assert_close(coef, exact(X[:, :3], y, weights).coef, 1e-3)
+    assert answered >= 15
+
+
+def test_a_dummy_trap_among_light_rows_is_right_or_refused(each_kernel_set, rng):
+    refusals = []
+    for decay in np.linspace(0.5, 0.9, 20):
+        X, y, weights = forgetting(rng, decay)
+        try:
+            with warnings.catch_warnings(action="ignore", category=RankWarning):
+                coef = xpreg.fit(X, y, sample_weight=weights).coef
+        except InputError as error:
+            refusals.append(str(error))
+        else:
+            assert_close(coef[1:3] - coef[3], exact(X[:, :3], y, weights).coef[1:], 1e-3)
+    assert 0 < len(refusals) < 15
+    assert all("rounding would decide" in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize("degree", [12, 14, 19, 20, 24])
+def test_ridge_on_raw_powers_is_right_or_refused(rng, degree):
+    X, y = np.linspace(1, 9, 8)[:, None] ** np.arange(1, degree + 1), rng.normal(size=8)
+    options = {"alpha": 1.0, "fit_intercept": False}
+    coef, _ = xpreg.lstsq(X, y, **options)
+    if degree > 14:
+        assert np.isnan(coef).all()
+        with pytest.raises(InputError, match="rounding would decide"):
+            xpreg.fit(X, y, **options)
+        return
+    expected = exact(X, y, None, False, alpha=1.0).coef
+    for slopes in (coef, xpreg.fit(X, y, **options).coef):
+        assert_close(slopes, expected, 0, 1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("n", [50, 30_000])
+def test_a_sparse_column_that_underflows_is_refused_and_one_of_zeros_is_not(rng, n):
+    X, weights = np.c_[rng.normal(size=n), (np.arange(n) == 1) * 1e-200], np.full(n, 1e-300)
+    y = X @ [2, 1e200]
+    with pytest.raises(InputError, match="Rescale"):
+        xpreg.fit(X, y, sample_weight=weights)
+    with pytest.raises(InputError, match="Rescale"):
+        xpreg.fit_batches(in_batches(n // 2, X, y, weights))
+    with pytest.warns(RankWarning):
+        assert_close(xpreg.fit(X * [1, 0], 2 * X[:, 0], sample_weight=weights).coef, [2, 0])

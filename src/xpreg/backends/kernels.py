@@ -97,10 +97,21 @@ def qr_r(backend: Backend, /, matrix: Array) -> Array:
 
 def leading_r(backend: Backend, /, matrix: Array, leading: int) -> Array:
     """The first `leading` rows of `qr_r`, and one for the rest that has their columns' norms."""
-    R = backend.qr_r(matrix)
+    R = backend.qr_r(_with_pivots_first(backend, matrix, leading))
     if R.shape[0] <= leading + 1:
         return R
     return backend.xp.concat([R[:leading, :], backend.column_norms(R[leading:, :])[None, :]])
+
+
+def _with_pivots_first(backend: Backend, matrix: Array, leading: int) -> Array:
+    """Row j is the one with the most of column j. A heavy pivot would bury far lighter rows."""
+    xp, n_rows = backend.xp, matrix.shape[0]
+    rows = xp.arange(n_rows, device=backend.device)
+    places = n_rows + rows
+    for j in range(min(leading, *matrix.shape)):
+        pivot = xp.argmax(xp.where(places < j, -1.0, xp.abs(matrix[:, j])))
+        places = xp.where(rows == pivot, j, places)
+    return backend.take_rows(matrix, xp.argsort(places))
 
 
 def solve_upper(backend: Backend, /, R: Array, right: Array, *, transpose: bool = False) -> Array:

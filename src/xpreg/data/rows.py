@@ -247,6 +247,13 @@ class Rows(Source):
         starts = range(0, len(self), size)
         return threads.map_reduce(over_span, starts, operator.add, 8 * size, uses_blas=False)
 
+    def weight_span(self) -> float:
+        """The greatest weight over the least positive one."""
+        if self.weights is None:
+            return 1.0
+        extremes = self._weights_alone().reduce(_weight_extremes, combine=self.backend.xp.maximum)
+        return float(extremes[0]) / -float(extremes[1])
+
     def level_sets(self) -> tuple[LevelSet, LevelSet]:
         """The levels that the observations have, and those that only the other rows have."""
         if not self.schema.has_levels:
@@ -276,6 +283,13 @@ class Rows(Source):
 def _is_positive(backend: Backend, block: Block) -> Array:
     assert block.weights is not None
     return backend.cast(block.weights) > 0
+
+
+def _weight_extremes(backend: Backend, block: Block) -> Array:
+    """The greatest, and minus the least positive one."""
+    assert block.weights is not None
+    xp, weights = backend.xp, backend.cast(block.weights)
+    return xp.stack([xp.max(weights), xp.max(xp.where(weights > 0, -weights, -xp.inf))])
 
 
 def _count_weights(backend: Backend, block: Block) -> tuple[Array, Array, Array]:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
+from dataclasses import replace
 
 from xpreg.data import Rows, Source
+from xpreg.factor import moments
 from xpreg.factor.footprint import require_memory, require_room_for_levels
+from xpreg.factor.reduced import TINY_ROOT_WEIGHT
 from xpreg.factor.route import by_cheapest_route
 from xpreg.factor.shift import better_shift, first_shift
 from xpreg.factor.triangular import Factor, Purpose
@@ -34,4 +38,15 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
             if (nearer := better_shift(factor)) is None:
                 break
             shift = nearer
+        if rows.weights is not None and factor.root_weight < TINY_ROOT_WEIGHT:
+            factor = _with_underflow_marked(rows, factor)
     return factor
+
+
+def _with_underflow_marked(rows: Rows, factor: Factor) -> Factor:
+    """A column that underflowed gets the least norm, which is refused unless a merge adds to it."""
+    backend, xp, R = factor.backend, factor.backend.xp, factor.R
+    peaks = moments.peaks(replace(rows.observations(), weights=None), factor.shift)
+    lost = backend.cast((peaks > 0) & (backend.column_norms(R) == 0))
+    first = R[:1, :] + 4 * sys.float_info.min * lost
+    return replace(factor, R=xp.concat([first, R[1:, :]]))

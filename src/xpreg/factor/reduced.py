@@ -19,7 +19,8 @@ from xpreg.linalg import least_singular_value, nonzero
 _FAR = 1e10
 #: Such norms have all their digits, and sums of a few do not overflow.
 _LEAST_NORM, _MOST_NORM = 1e-305, 1e307
-_TINY_ROOT_WEIGHT = 1e-8
+#: Under this, a product of normal values and the weights' roots may underflow to zero.
+TINY_ROOT_WEIGHT = 1e-8
 
 
 class ReducedProblem:
@@ -36,7 +37,9 @@ class ReducedProblem:
         if fit_intercept:  # It fits the first row exactly.
             rows, norms = factor.R[1:, 1:], factor.centred_norms
         else:
-            rows = backend.qr_r(factor.rows_about(backend.xp.zeros_like(factor.shift))[:, 1:])
+            rows = backend.leading_r(
+                factor.rows_about(backend.xp.zeros_like(factor.shift))[:, 1:], d
+            )
             norms = backend.column_norms(rows)
         self.A, self.c = rows[:, :d], rows[:, d:]
         self.norms, self.target_norms = norms[:d], norms[d:]
@@ -60,7 +63,7 @@ class ReducedProblem:
         if not float(xp.max(self.sizes)) < _MOST_NORM:
             raise InputError(BEYOND_FLOAT64)
         # Tiny values times the roots of tiny weights would pass for zeros. The shift shows them.
-        if factor.root_weight < _TINY_ROOT_WEIGHT:
+        if factor.root_weight < TINY_ROOT_WEIGHT:
             has_values = (factor.shift != 0) | (self.sizes > 0)
             sizes = xp.maximum(self.sizes, factor.root_weight * xp.abs(factor.shift))
             if xp.any(has_values & (sizes < _LEAST_NORM)):

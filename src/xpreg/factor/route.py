@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.data import Rows
+from xpreg.data.combining import reduce_pairwise
 from xpreg.design import Block, Origin
 from xpreg.factor import moments
 from xpreg.factor.cholesky import by_cholesky
@@ -18,6 +21,8 @@ from xpreg.linalg import power_of_two
 _SMALL_QR = 500_000
 #: Above this many, a compiled Gram pass is worth trying even on nearly square data.
 _LARGE_QR = 20_000_000
+#: The second pass costs a column of light rows the root of the weights' span: here four digits.
+_GRADED = 1e8
 
 
 def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
@@ -33,7 +38,12 @@ def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     gram = ScaledGram.measure(rows, Origin(shift), FLOAT64) or _rescaled_gram(rows, shift)
     if (factor := by_cholesky(gram, purpose)) is None:
         with rows.scope():
-            factor = by_householder(rows, shift) if nearly_square else by_second_pass(gram)
+            if nearly_square:
+                factor = by_householder(rows, shift)
+            elif rows.weight_span() > _GRADED:
+                factor = _by_blocks(rows, shift)
+            else:
+                factor = by_second_pass(gram)
     return factor if gram.origin.scale is None else _finite(rows, factor)
 
 
@@ -48,6 +58,14 @@ def by_householder(rows: Rows, shift: Array) -> Factor:
             Z = backends.move(rows.backend.run(_augmented_kernel, rows.read(), origin), backend)
         factor = Factor.from_rows(backend, Z, shift, rows.counts)
     return _finite(rows, factor)
+
+
+def _by_blocks(rows: Rows, shift: Array) -> Factor:
+    """Householder QR of each block, and merges. Unlike the second pass, they mix no columns."""
+    size = rows.block_rows(2 * rows.schema.n_augmented)
+    blocks = (rows.select(slice(start, start + size)) for start in range(0, len(rows), size))
+    merged = reduce_pairwise(Factor.merge, (by_householder(block, shift) for block in blocks))
+    return replace(merged, counts=rows.counts)
 
 
 def _finite(rows: Rows, factor: Factor) -> Factor:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from xpreg import backends
-from xpreg.backends import HOST, Array, Backend, threads
+from xpreg.backends import HOST, Array, Backend, kernels, threads
 from xpreg.data import Column, Counts, Schema
 from xpreg.factor.footprint import require_memory
 from xpreg.factor.recoding import Recoding
@@ -114,6 +114,13 @@ class Factor:
         targets = xp.concat([QtY, residual_norm[None, :]])
         R = self.backend.with_last_columns(xp.asarray(self.R, copy=True), targets)
         return Factor(self.backend, R, self.shift, self.counts, self.error)
+
+    def perturbed(self, relative: float) -> Factor:
+        """With another error like pivoted QR's, which is small beside both its row and column."""
+        backend, xp, R = self.backend, self.backend.xp, self.R
+        sizes = xp.minimum(backend.column_norms(R), backend.column_norms(R.T)[:, None])
+        error = relative * sizes * kernels.probes(backend, *R.shape)
+        return replace(self, R=xp.where(R == 0, R, R + error))
 
     def merge(self, other: Factor) -> Factor:
         """The factor of both sides' rows: that of [R₁; R₂], as R₁ᵀR₁ + R₂ᵀR₂ is their ZᵀZ."""

@@ -6,6 +6,9 @@ from xpreg.backends import Array, Backend
 from xpreg.linalg import nonzero
 from xpreg.solve.stacked_factor import Constants, Inverse, factor
 
+#: Each gains up to 15 digits, and the roots of weights span 150.
+_SETTLING_STEPS = 10
+
 
 def solve_kernel(
     backend: Backend,
@@ -48,11 +51,47 @@ def solve_kernel(
         Zt, centre = Zt - mean, centre + mean
     alpha = None if alpha is None else backend.cast(alpha)
     constants = Constants(frozen(Zt), frozen(weights), frozen(centre[:, :d, :]))
-    inverse = factor(
-        backend, constants, None if alpha is None else frozen(alpha), fit_intercept, roundoff
-    )
+    penalty = None if alpha is None else frozen(alpha)
+    inverse = factor(backend, constants, penalty, fit_intercept, roundoff)
+    inverse = inverse._replace(coef=_settled(backend, inverse, constants, penalty, max(roundoff)))
     coef = _newton_steps(backend, inverse, Zt[:, :d, :], Zt[:, d:, :], weights, alpha)
     return coef.mT, centre[:, d:, :] - coef.mT @ centre[:, :d, :]
+
+
+def _settled(
+    backend: Backend, inverse: Inverse, data: Constants, alpha: Array | None, roundoff: float
+) -> Array:
+    """The slopes, after more steps where columns differ greatly in size. NaN if those fail."""
+    xp, (P, start, _), weights = backend.xp, inverse, data.weights
+    epsilon, d = float(xp.finfo(P.dtype).eps), data.centre.shape[1]
+    Xt, Yt = data.columns[:, :d, :], data.columns[:, d:, :]
+    squares = (Xt * Xt) @ weights.mT
+    least = xp.min(xp.where(squares > 0, squares, xp.inf), axis=1, keepdims=True)
+    uneven = xp.max(squares, axis=1, keepdims=True) * epsilon > least
+    # A wide design can lose a real direction in its change of basis, which leaves little trace.
+    tolerance = 64 * max(epsilon, roundoff) if Xt.shape[2] < d else epsilon**0.25
+
+    def settle() -> Array:
+        coef = step = start
+        for _ in range(_SETTLING_STEPS):
+            step = P @ (P.mT @ _downhill(coef, Xt, Yt, weights, alpha))
+            coef = coef + step
+        move, largest = (xp.max(xp.abs(w), axis=1, keepdims=True) for w in (step, coef))
+        # Slopes that explain nothing are rounding in any case.
+        fitted, total = (weights @ values.mT**2 for values in (coef.mT @ Xt, Yt))
+        moving = (move > epsilon**0.25 * largest) & (fitted > epsilon * total)
+        # Each column's gradient must vanish beside its own terms, however light its rows.
+        terms = xp.abs(Xt) @ (weights * (xp.abs(Yt) + xp.abs(coef.mT) @ xp.abs(Xt))).mT
+        left = xp.abs(_downhill(coef, Xt, Yt, weights, alpha))
+        stuck = xp.any((terms > 0) & (left > tolerance * terms), axis=1, keepdims=True)
+        return xp.where(uneven, xp.where(moving | stuck, xp.nan, coef), start)
+
+    return backend.if_any(uneven, settle, start)
+
+
+def _downhill(coef: Array, Xt: Array, Yt: Array, weights: Array, alpha: Array | None) -> Array:
+    downhill = Xt @ (weights * (Yt - coef.mT @ Xt)).mT
+    return downhill if alpha is None else downhill - alpha * coef
 
 
 def _newton_steps(
@@ -67,9 +106,7 @@ def _newton_steps(
         multipliers = frozen(weights * ((P @ (P.mT @ coef)).mT @ Xt))
         coef = coef + (Xt - frozen(Xt)) @ multipliers.mT
     for _ in range(2 if backend.differentiable else 1):
-        downhill = Xt @ (weights * (Yt - coef.mT @ Xt)).mT
-        if alpha is not None:
-            downhill = downhill - alpha * coef
+        downhill = _downhill(coef, Xt, Yt, weights, alpha)
         coef = coef + P @ (P.mT @ downhill)
         if backend.differentiable and alpha is not None:
             # Outside the row space only the penalty curves the cost. This too is only a derivative.

@@ -7,8 +7,15 @@ import math
 
 from xpreg.backends import Array, threads
 from xpreg.data import EPSILON
+from xpreg.errors import InputError
 from xpreg.factor import ReducedProblem
 from xpreg.linalg import least_singular_value, nonzero
+
+#: The spread of the columns' norms that is safe, and the factor's relative error. Weights can
+#: leave a column to light rows, and the residual of the heavy ones then costs the spread twice.
+_UNWEIGHTED, _WEIGHTED = (1e8, EPSILON), (1e5, 16 * EPSILON)
+#: The most that the factor's rounding may move the slopes, beside the largest of them.
+_MOST_MOVE = 1e-4
 
 
 class System:
@@ -40,7 +47,7 @@ class System:
             penalty_rows = xp.concat([L, backend.zeros(size, c.shape[1])], axis=1)
             rows = xp.concat([math.sqrt(alpha) * penalty_rows, rows])
         if size:
-            rows = backend.qr_r(rows)
+            rows = backend.leading_r(rows, size)
         self.triangle, self._targets = rows[:size, :size], rows[:, size:]
 
     def _solve(self, right: Array) -> Array:
@@ -94,3 +101,23 @@ class System:
         """Under a penalty, a direction that offsets have drowned has no slope to lose."""
         if not self.alpha:
             self.reduced.require_resolved()
+        if self.basis is not None and self._rounding_decides():
+            raise InputError(
+                "X is wide or singular, and its weighted columns differ so much in size that "
+                "rounding would decide the slopes. Rescale the columns, or drop dependent ones."
+            )
+
+    def _rounding_decides(self) -> bool:
+        """Solves again, from a factor that was rounded otherwise."""
+        backend, xp, reduced = self.backend, self.backend.xp, self.reduced
+        safe_spread, error = _WEIGHTED if reduced.factor.counts.weighted else _UNWEIGHTED
+        least = xp.min(xp.where(reduced.norms > 0, reduced.norms, xp.inf))
+        if not xp.max(reduced.norms) > safe_spread * least:
+            return False
+        other = System(
+            ReducedProblem(reduced.factor.perturbed(error), reduced.fit_intercept), self.alpha
+        )
+        move, largest = (xp.max(xp.abs(w), axis=0) for w in (other.coef - self.coef, self.coef))
+        # Slopes that explain nothing are rounding in any case.
+        explains = backend.column_norms(reduced.A @ self.coef) > EPSILON**0.5 * reduced.target_norms
+        return bool(xp.any(explains & (move > _MOST_MOVE * largest)))

@@ -141,14 +141,3 @@ def test_without_the_extension_the_array_api_serves():
     assert describe("", absent, fit).startswith(
         "[2.2]\narray API, as the C extension was not built"
     )
-
-
-@pytest.mark.parametrize("options", [{}, {"alpha": 1e-200}, {"fit_intercept": False}], ids=str)
-@pytest.mark.parametrize("decay", [0.8, 0.5])
-def test_a_group_that_only_light_rows_hold_keeps_its_slope(kernels, rng, decay, options):
-    groups = np.eye(3)[np.arange(600) // 200]
-    X = np.c_[rng.normal(size=600), groups[:, : 3 if "fit_intercept" in options else 2]]
-    y, weights = X[:, :3] @ [1, 2, 3] + rng.normal(size=600), decay ** np.arange(600)[::-1]
-    expected = exact(X, y, weights, "fit_intercept" not in options)
-    assert_close(xpreg.fit(X, y, sample_weight=weights, **options).coef, expected.coef)
-    assert_close(xpreg.fit_batches(in_batches(50, X, y, weights), **options).coef, expected.coef)
