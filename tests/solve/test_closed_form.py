@@ -184,14 +184,18 @@ def test_refined_ridge_has_the_rss_of_its_last_step(each_kernel_set, rng):
 
 @pytest.mark.parametrize("alpha", [0, 1e-12, 1e-6])
 @pytest.mark.parametrize("copies", [0, 1])
-def test_an_unrefined_rss_is_not_swamped_by_the_rounding_of_large_fitted_values(rng, copies, alpha):
+@pytest.mark.parametrize(("noise", "tolerance"), [(1e-4, 1e-9), (1e-6, 1e-7)])
+def test_an_unrefined_rss_is_not_swamped_by_the_rounding_of_large_fitted_values(
+    rng, copies, alpha, noise, tolerance
+):
     for _ in range(10):
         X = 1e9 * rng.normal(size=3) + rng.normal(size=(33, 3))
-        y = X @ [1, 2, 3] + 1e-6 * rng.normal(size=33)
+        y = X @ [1, 2, 3] + noise * rng.normal(size=33)
         given = np.hstack([X, X[:, :copies]])
         with pytest.warns(RankWarning) if copies and not alpha else nullcontext():
             fit = xpreg.fit_batches([(given, y)], fit_intercept=False, alpha=alpha)
-        assert_close(fit.rss, exact(given if alpha else X, y, None, False, alpha=alpha).rss, 1e-7)
+        expected = exact(given if alpha else X, y, None, False, alpha=alpha)
+        assert_close(fit.rss, expected.rss, tolerance)
 
 
 @pytest.mark.parametrize(("of_X", "of_y"), [(500, 0), (500, 500), (-500, -500), (-500, 500)])

@@ -18,7 +18,7 @@ from xpreg.linalg import least_singular_value, nonzero
 #: In standard deviations, an offset that leaves few digits for the rest.
 _FAR = 1e10
 #: Such norms have all their digits, and sums of a few do not overflow.
-_LEAST_NORM, _MOST_NORM = 1e-305, 1e307
+LEAST_NORM, _MOST_NORM = 1e-305, 1e307
 #: Under this, a product of normal values and the weights' roots may underflow to zero.
 TINY_ROOT_WEIGHT = 1e-8
 
@@ -66,7 +66,7 @@ class ReducedProblem:
         if factor.root_weight < TINY_ROOT_WEIGHT:
             has_values = (factor.shift != 0) | (self.sizes > 0)
             sizes = xp.maximum(self.sizes, factor.root_weight * xp.abs(factor.shift))
-            if xp.any(has_values & (sizes < _LEAST_NORM)):
+            if xp.any(has_values & (sizes < LEAST_NORM)):
                 raise InputError(BEYOND_FLOAT64)
 
     def _row_spaces(self) -> RowSpaces:

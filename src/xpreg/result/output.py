@@ -34,15 +34,13 @@ class Output:
         """Without the leading axis, where y was one flat target."""
         return self.array(values[0] if self.schema.single_target else values, least)
 
-    def statistic(self, values: Floats) -> Any:
+    def statistic(self, values: Floats, least: str = "float32") -> Any:
         """A float, or an array with one value for each target."""
-        return float(values[0]) if self.schema.single_target else self.array(values, "float32")
+        return float(values[0]) if self.schema.single_target else self.array(values, least)
 
     def squares(self, values: Floats) -> Any:
         """`statistic`, for the square of something in the target's units."""
-        if self.schema.single_target:
-            return float(values[0])
-        return self.array(values, holding_squares(values))
+        return self.statistic(values, holding_squares(values))
 
 
 def holding_squares(squares: Floats) -> str:

@@ -12,14 +12,12 @@ from xpreg.backends import Floats, to_host
 from xpreg.data import Source
 from xpreg.errors import InputError, InputTypeError
 from xpreg.factor import Factor, Purpose, ReducedProblem, factorise, factorise_folds
+from xpreg.factor.reduced import LEAST_NORM
 from xpreg.solve import refine
 from xpreg.solve.estimate import Estimate
 from xpreg.solve.problem import Problem, Solver
 from xpreg.solve.solution import ShiftedIntercept, Solution
 from xpreg.solve.system import System
-
-#: A little above the floats that have lost digits.
-_LEAST_SLOPE = 1e-305
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class ClosedForm(Solver):
 
         coef = to_host(estimate.coef)
         total_norm = to_host(reduced.target_norms)
-        _require_in_range(coef, to_host(reduced.norms), total_norm)
+        _require_finite_slopes(coef, to_host(reduced.norms), total_norm)
         shifted = None
         if problem.fit_intercept:
             shifted = ShiftedIntercept(to_host(factor.shift), to_host(estimate.shifted_intercept))
@@ -111,8 +109,8 @@ class ClosedForm(Solver):
         return refine.refine(source.recoded(columns), system) if wanted else None
 
 
-def _require_in_range(coef: Floats, norms: Floats, target_norms: Floats) -> None:
+def _require_finite_slopes(coef: Floats, norms: Floats, target_norms: Floats) -> None:
     """A slope that overflows or underflows would spoil the intercept too."""
-    underflows = (target_norms > 0) & (target_norms < _LEAST_SLOPE * norms.max(initial=0))
+    underflows = (target_norms > 0) & (target_norms < LEAST_NORM * norms.max(initial=0))
     if underflows.any() or not np.isfinite(coef).all():
         raise InputError("X and y differ too much in size for float64 slopes. Rescale either.")
