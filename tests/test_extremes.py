@@ -163,7 +163,7 @@ def test_lstsq_gives_light_rows_their_slope_or_nan(rng):
 
 def test_a_dummy_trap_among_light_rows_is_right_or_refused(each_kernel_set, rng):
     refusals = []
-    for decay in np.linspace(0.5, 0.9, 20):
+    for decay in [*np.linspace(0.5, 0.9, 20), *np.linspace(0.825, 0.845, 10)]:
         X, y, weights = forgetting(rng, decay)
         try:
             with warnings.catch_warnings(action="ignore", category=RankWarning):
@@ -172,7 +172,7 @@ def test_a_dummy_trap_among_light_rows_is_right_or_refused(each_kernel_set, rng)
             refusals.append(str(error))
         else:
             assert_close(coef[1:3] - coef[3], exact(X[:, :3], y, weights).coef[1:], 1e-3)
-    assert 0 < len(refusals) < 15
+    assert 0 < len(refusals) < 25
     assert all("rounding would decide" in refusal for refusal in refusals)
 
 

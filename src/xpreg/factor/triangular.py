@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -86,6 +87,12 @@ class Factor:
     def root_weight(self) -> float:
         """The square root of the sum of the weights."""
         return abs(float(self.R[0, 0])) if self.R.shape[0] else 0.0
+
+    @property
+    def weight_skew(self) -> float:
+        """The logarithm of the weights' mean over their geometric mean."""
+        n_obs = self.counts.n_obs
+        return 2 * math.log(self.root_weight) - math.log(n_obs) - self.counts.log_weight / n_obs
 
     @functools.cached_property
     def offset(self) -> Array:

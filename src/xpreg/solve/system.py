@@ -16,6 +16,8 @@ from xpreg.linalg import least_singular_value, nonzero
 _UNWEIGHTED, _WEIGHTED = (1e8, EPSILON), (1e5, 16 * EPSILON)
 #: The most that the factor's rounding may move the slopes, beside the largest of them.
 _MOST_MOVE = 1e-4
+#: A `weight_skew` at which many rows are far lighter than the rest.
+_FADING = math.log(1e4)
 
 
 class System:
@@ -114,6 +116,9 @@ class System:
         least = xp.min(xp.where(reduced.norms > 0, reduced.norms, xp.inf))
         if not xp.max(reduced.norms) > safe_spread * least:
             return False
+        # A basis that ties light columns to heavy ones also keeps refinement from converging.
+        if reduced.factor.weight_skew > _FADING and EPSILON * self.amplification**2 > _MOST_MOVE:
+            return True
         other = System(
             ReducedProblem(reduced.factor.perturbed(error), reduced.fit_intercept), self.alpha
         )
