@@ -201,3 +201,12 @@ def test_a_sparse_column_that_underflows_is_refused_and_one_of_zeros_is_not(rng,
         xpreg.fit_batches(in_batches(n // 2, X, y, weights))
     with pytest.warns(RankWarning):
         assert_close(xpreg.fit(X * [1, 0], 2 * X[:, 0], sample_weight=weights).coef, [2, 0])
+
+
+def test_lstsq_takes_a_constant_column_in_a_wide_design_of_mixed_units(rng):
+    for _ in range(20):
+        X = np.c_[rng.normal(size=(7, 11)) * np.geomspace(1e-5, 1e5, 11), np.full(7, 0.3)]
+        y, weights = rng.normal(size=7), rng.uniform(0.1, 3, 7)
+        expected = exact(X, y, weights, alpha=1e-3).coef
+        coef, _ = xpreg.lstsq(X, y, sample_weight=weights, alpha=1e-3)
+        assert_close(coef, expected, 0, 1e-6 * abs(expected).max())

@@ -66,7 +66,9 @@ def _settled(
     epsilon, d = float(xp.finfo(P.dtype).eps), data.centre.shape[1]
     Xt, Yt = data.columns[:, :d, :], data.columns[:, d:, :]
     squares = (Xt * Xt) @ weights.mT
-    least = xp.min(xp.where(squares > 0, squares, xp.inf), axis=1, keepdims=True)
+    # What centring leaves of a constant is no column.
+    varies = squares > (epsilon * data.centre) ** 2 * xp.sum(weights, axis=2, keepdims=True)
+    least = xp.min(xp.where(varies, squares, xp.inf), axis=1, keepdims=True)
     uneven = xp.max(squares, axis=1, keepdims=True) * epsilon > least
     # A wide design can lose a real direction in its change of basis, which leaves little trace.
     tolerance = 64 * max(epsilon, roundoff) if Xt.shape[2] < d else epsilon**0.25
@@ -83,7 +85,7 @@ def _settled(
         # Each column's gradient must vanish beside its own terms, however light its rows.
         terms = xp.abs(Xt) @ (weights * (xp.abs(Yt) + xp.abs(coef.mT) @ xp.abs(Xt))).mT
         left = xp.abs(_downhill(coef, Xt, Yt, weights, alpha))
-        stuck = xp.any((terms > 0) & (left > tolerance * terms), axis=1, keepdims=True)
+        stuck = xp.any(varies & (left > tolerance * terms), axis=1, keepdims=True)
         return xp.where(uneven, xp.where(moving | stuck, xp.nan, coef), start)
 
     return backend.if_any(uneven, settle, start)
