@@ -13,6 +13,8 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where no GPU is found")
+    parser.addoption("--standin", action="store_true", help="run CuPy's tests on a CPU stand-in")
+    parser.addoption("--on", help="the backend of every case in tests/routes, such as torch:cuda")
     parser.addoption("--cases", default="0:300", help="the seeds of tests/routes, as START:STOP")
 
 
@@ -20,6 +22,8 @@ def pytest_configure(config):
     # A page's examples build on each other, so one worker must run them all.
     if getattr(config.option, "dist", None) == "load":
         config.option.dist = "loadfile"
+    if config.getoption("--standin"):
+        importlib.import_module("tests.standin.modules").install()
 
 
 def _installed(*names):

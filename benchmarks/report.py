@@ -9,7 +9,6 @@ LSTSQ, INTELEX = "numpy.linalg.lstsq", "scikit-learn-intelex"
 #: These stand for the quickest of several contenders.
 BEST_LIBRARY, BEST_SCIKIT_LEARN = "the fastest library", "the faster of scikit-learn's"
 SHAPES = ["4,000,000 × 10", "500,000 × 100", "50,000 × 1,000"]
-GPU_SHAPES = ["100,000,000 × 10", "10,000,000 × 100", "1,000,000 × 1,000"]
 #: Descent stops once its cost is this far above the least, relative to that.
 ACCURACY = 1e-6
 CLOSED, FULL_BATCH, SVRG, PLAIN = SOLVERS = [
@@ -102,8 +101,6 @@ TARGETS = [
         for x in ("NumPy", "JAX", "JAX under jit")
     ),
     Target("import", "xpreg", "numpy", 2),
-    *(Target(f"{shape}, GPU", "xpreg", BARE, 1.2) for shape in GPU_SHAPES),
-    *(Target(f"{shape}, GPU", "xpreg", "cupy.linalg.lstsq", 0.2) for shape in GPU_SHAPES),
 ]
 
 
@@ -130,9 +127,13 @@ def by_contender(rows):
     return found
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"
+
+
+def verdict(value, limit):
+    return f"{value:.3g}", f"{limit:.4g}", "met" if value <= limit else "**missed**"
 
 
 def _targets(rows):
@@ -147,8 +148,7 @@ def _targets(rows):
         if theirs:
             value /= theirs[target.quantity]
             what = f"{unit} of {target.ours} / {target.their_group or theirs['contender']}"
-        verdict = "met" if value <= target.limit else "**missed**"
-        yield [target.group, what, f"{value:.3g}", f"{target.limit:.4g}", verdict]
+        yield [target.group, what, *verdict(value, target.limit)]
 
 
 def _figures(row):
@@ -163,12 +163,12 @@ def _figures(row):
 def markdown(results, quick):
     rows, machine = records(results), results["machine_info"]
     parts = [f"{machine['cpu'].get('brand_raw')}, {machine['cpu']['count']} cores\n"]
-    parts += ["**Quick mode: tiny sizes and no GPU, whatever the labels say.**\n"] * quick
+    parts += ["**Quick mode: tiny sizes, whatever the labels say.**\n"] * quick
     parts += [
         "## Targets\n",
-        _table(["work", "measure", "measured", "at most", ""], _targets(rows)),
+        table(["work", "measure", "measured", "at most", ""], _targets(rows)),
     ]
     header = ["", "ms", "first run, ms", "transfer, ms", "error", "peak MB", "passes"]
     for group, members in itertools.groupby(rows, lambda row: row["group"]):
-        parts += [f"## {group}\n", _table(header, map(_figures, members))]
+        parts += [f"## {group}\n", table(header, map(_figures, members))]
     return "\n".join(parts)

@@ -64,17 +64,16 @@ def _gpu(*names):
 
 
 _VIEWED = ["jax32 viewed", "torch viewed"]
+_ON_A_GPU = _gpu("cupy", "jaxgpu", "torchgpu")
 
 
-@pytest.fixture(
-    params=["numpy", "jax", "jax32", "strict", "torch", *_VIEWED, *_gpu("cupy", "jaxgpu")]
-)
+@pytest.fixture(params=["numpy", "jax", "jax32", "strict", "torch", *_VIEWED, *_ON_A_GPU])
 def xp(request, monkeypatch):
     """A library computes for itself, as it would on a GPU, unless it is "viewed" by NumPy."""
     name = request.param.removesuffix(" viewed")
     if request.param not in _VIEWED:
         monkeypatch.setattr(Dense, "on_host", lambda table: table)
-    module = {"cupy": "cupy", "jaxgpu": "jax"}.get(name)
+    module = {"jaxgpu": "jax", "torchgpu": "torch"}.get(name)
     if module and not importlib.util.find_spec(module):
         _no_gpu(request, f"{module} is not installed")
     if name.startswith("jax"):
@@ -91,14 +90,25 @@ def xp(request, monkeypatch):
         yield Library(name, lambda array: strict.asarray(array, device=device))
     elif name == "torch":
         yield Library(name, pytest.importorskip("torch").from_numpy)
+    elif name == "torchgpu":
+        torch = pytest.importorskip("torch")
+        if not torch.cuda.is_available():
+            _no_gpu(request, "PyTorch finds no GPU")
+        yield Library("torch", lambda array: torch.from_numpy(array).cuda())
     elif name == "cupy":
-        import cupy
-
-        if not cupy.is_available():
-            _no_gpu(request, "CuPy finds no GPU")
-        yield Library(name, cupy.asarray)
+        yield Library(name, request.getfixturevalue("cupy").asarray)
     else:
         yield Library(name, np.asarray)
+
+
+@pytest.fixture
+def cupy(request):
+    """CuPy with a device, or its stand-in."""
+    if not importlib.util.find_spec("cupy"):
+        _no_gpu(request, "cupy is not installed")
+    if not (cupy := importlib.import_module("cupy")).is_available():
+        _no_gpu(request, "CuPy finds no GPU")
+    return cupy
 
 
 @pytest.fixture(params=compiled.CHOICES)

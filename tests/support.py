@@ -21,7 +21,7 @@ def host(array):
         return array.get()
     if type(array).__module__.startswith("array_api_strict"):
         return np.from_dlpack(array)
-    return np.asarray(array)
+    return np.asarray(array.cpu() if getattr(array, "is_cuda", False) else array)
 
 
 def assert_close(actual, expected, rtol=1e-12, atol=0.0):

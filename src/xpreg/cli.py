@@ -51,7 +51,11 @@ _features = click.option(
     metavar="A,B",
     help="Feature columns. Put a name with a comma in double quotes.",
 )
-_backend = click.option("--backend", type=click.Choice(backends.NAMES), help="Where to compute.")
+_backend = click.option(
+    "--backend",
+    metavar="LIBRARY[:DEVICE]",
+    help=f"Where to compute: {', '.join(backends.NAMES)}, or a device such as torch:cuda:1.",
+)
 _progress = click.option(
     "--progress/--no-progress", default=None, help="By default, shown on long runs in a terminal."
 )

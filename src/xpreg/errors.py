@@ -69,6 +69,10 @@ class RankWarning(XpregWarning):
     """Some columns of a tall design depend on others."""
 
 
+class KernelWarning(XpregWarning):
+    """A CUDA kernel failed its first check, and the generic one takes its place."""
+
+
 class GridEdgeWarning(XpregWarning):
     """Cross-validation chose the first or last of the penalties that it was given."""
 

@@ -47,10 +47,10 @@ CHOICES = {
 }
 
 
-def draw_options(rng):
+def draw_options(rng, backend=None):
     """One of each choice, with those that cannot go together set back to the plain one."""
     o = {name: values[rng.integers(len(values))] for name, values in CHOICES.items()}
-    source, (n, d) = o["source"], o["shape"]
+    source, (n, d), o["backend"] = o["source"], o["shape"], backend or o["backend"]
     if source in ("lstsq", "statistics"):
         o |= {"solver": "default", "loss": "squared"}
     if source == "lstsq" or (source == "statistics" and o["alpha"] == "folds"):
@@ -68,7 +68,8 @@ def draw_options(rng):
         o["cov_type"] = "classical"
     o["categories"] &= source in FRAMES and n >= 40
     o["missing"] &= source not in ("lstsq", "estimator")
-    if o["dtype"] == "bfloat16" and source not in ("array", "Fortran", "lstsq", "stream"):
+    holds_bfloat16 = ["Fortran", "stream", *["array", "lstsq"] * ("cupy" not in o["backend"])]
+    if o["dtype"] == "bfloat16" and source not in holds_bfloat16:
         o["dtype"] = "float16"
     if o["dtype"] == "float16" and source in ("sparse", "Polars", "Polars chunks", *FILES):
         o["dtype"] = "float32"
@@ -113,9 +114,9 @@ class Case:
         return np.column_stack([X, *((kind == level).astype(int) for level in levels)])
 
 
-def draw_case(seed):
+def draw_case(seed, backend=None):
     rng = np.random.default_rng(seed)
-    o = draw_options(rng)
+    o = draw_options(rng, backend)
     (n, d), dtype = o["shape"], np.dtype(bfloat16 if o["dtype"] == "bfloat16" else o["dtype"])
     X = _features(rng, o, dtype)
     centred = (

@@ -4,12 +4,13 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
+import pytest
 from scipy import sparse
 
 import xpreg
 from tests.routes.cases import FILES, FRAMES
 from tests.support import host
+from xpreg import backends
 
 SOLVERS = {
     "default": None,
@@ -66,6 +67,9 @@ def fit(case, folder):
     if source in FILES:
         return xpreg.fit_batches(_files(case, X, groups, folder), **options)
     if source == "Dask array":
+        if o["backend"].startswith("cupy"):
+            # Dask's own operations run on the current device.
+            X, y = (_on_backend("cupy", part) for part in (X, y))
         X, y = da.from_array(X, (len(X) // 3 + 1, 2)), da.from_array(y, len(y) // 2 + 1)
     elif source == "Dask frame":
         X = dd.from_pandas(X, npartitions=3)
@@ -73,13 +77,15 @@ def fit(case, folder):
     elif source == "array":
         X, y, w = (_on_backend(o["backend"], part) for part in (X, y, w))
     elif source == "Polars chunks":
-        X = pl.concat([part for (part,) in _batches(_polars(X))], rechunk=False)
+        parts = [part for (part,) in _batches(_polars(X))]
+        X = pytest.importorskip("polars").concat(parts, rechunk=False)
     elif source != "pandas":
         X = {"Fortran": np.asfortranarray, "sparse": sparse.csc_array, "Polars": _polars}[source](X)
     return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)
 
 
 def _polars(frame):
+    pl = pytest.importorskip("polars")
     columns = {name: frame[name].to_numpy() for name in frame}
     if "kind" in frame:
         columns["kind"] = pl.Series(
@@ -95,16 +101,10 @@ def _on_backend(name, array):
         import array_api_strict as strict
 
         return strict.asarray(array, device=strict.Device("device1"))
-    if name == "torch":
-        import torch
-
-        if array.dtype.name == "bfloat16":
-            return torch.tensor(array.astype("f4")).bfloat16()
-        return torch.tensor(array)
-    import jax
-
-    with jax.enable_x64(True):
-        return jax.device_put(array)
+    backend = backends.named(name)
+    if array.dtype.name != "bfloat16" or backend.name == "jax":
+        return backend.from_host(array)
+    return backend.from_host(array.astype("f4")).bfloat16()
 
 
 def _batches(*arrays):

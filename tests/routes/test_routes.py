@@ -1,6 +1,7 @@
 """Cross every feature with every other, and hold each fit to exact arithmetic or to optimality.
 
-`--cases START:STOP` chooses the seeds. A failure prints the options that its seed drew.
+`--cases START:STOP` chooses the seeds, and `--on` the backend. A failure prints the
+options that its seed drew.
 """
 
 from fractions import Fraction
@@ -11,14 +12,14 @@ from scipy import optimize
 
 import xpreg
 from tests.support import assert_close, exact, host
-from xpreg.backends import compiled
+from xpreg.backends import compiled, kernels
 from xpreg.backends.base import Backend
 from xpreg.data import blocks, gathering
 from xpreg.descent import preconditioning
 from xpreg.factor import float32, moments, route
 from xpreg.solve import refine
 
-for library in ("dask.dataframe", "duckdb", "jax", "polars", "sklearn", "array_api_strict"):
+for library in ("dask.dataframe", "duckdb", "jax", "sklearn", "array_api_strict"):
     pytest.importorskip(library)
 from tests.routes import sources  # noqa: E402
 from tests.routes.cases import draw_case  # noqa: E402
@@ -29,6 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
 SMALL_THRESHOLDS = [
     (Backend, "block_bytes", 4096),
     (moments, "_LEAST_GRAM_ROWS", 64),
+    (kernels, "ROWS_IN_A_SUM", 20),
     (moments, "FEW_TARGETS", 1),
     (route, "_SMALL_QR", 0),
     (float32, "_LEAST_VALUES", 0),
@@ -185,8 +187,8 @@ def check(case, folder):
         assert_close(stderr, reference.stderr(fitted, o["cov_type"]), 100 * max(tolerance, 1e-9))
 
 
-def test_a_drawn_case(seed, tmp_path, monkeypatch):
-    case = draw_case(seed)
+def test_a_drawn_case(seed, tmp_path, monkeypatch, pytestconfig):
+    case = draw_case(seed, pytestconfig.getoption("--on"))
     print(case.options)
     name = compiled.CHOICES[case.options["kernels"] % len(compiled.CHOICES)]
     monkeypatch.setattr(compiled, "IN_USE", compiled.named(name))

@@ -140,6 +140,7 @@ class Namespace(Protocol):
     minimum: _Binary
     multiply: _Binary
     nextafter: _Binary
+    searchsorted: _Binary
     all: _Reduction
     any: _Reduction
     argmax: _Reduction

@@ -7,13 +7,16 @@ import importlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from xpreg.backends import execution, kernels
 from xpreg.backends.arrays import Array, HostArray, Namespace
 from xpreg.backends.compiled import Kernels
+
+if TYPE_CHECKING:
+    from xpreg.backends.cuda import FusedKernels
 
 MEBIBYTE = 1 << 20
 
@@ -63,6 +66,11 @@ class Backend:
         return None
 
     @property
+    def fused(self) -> FusedKernels | None:
+        """The CUDA kernels that take these arrays."""
+        return None
+
+    @property
     def wide(self) -> object:
         """The dtype of all arithmetic."""
         return self.xp.float64
@@ -105,6 +113,10 @@ class Backend:
 
     def to_host(self, array: Any) -> HostArray:
         return np.from_dlpack(array, device="cpu")
+
+    def all_to_host(self, arrays: Sequence[Any]) -> list[HostArray]:
+        """With as few waits for the device as the library allows."""
+        return [self.to_host(array) for array in arrays]
 
     def host_view(self, array: Any) -> HostArray | None:
         """The array's own memory as NumPy's, where that takes no copy."""

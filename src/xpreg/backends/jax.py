@@ -150,6 +150,8 @@ class JaxBackend(NativeBackend):
         return jax.lax.stop_gradient(array) if isinstance(array, jax.core.Tracer) else array
 
     def segment_sum(self, values: Native, segments: Native, count: int) -> Native:
+        if not self.on_host:  # There a scatter adds in the order in which threads arrive.
+            return super().segment_sum(values, segments, count)
         return jax.ops.segment_sum(values, segments, num_segments=count)
 
     def qr_r(self, matrix: Native) -> Native:
@@ -191,6 +193,11 @@ def _map_kernel(
 
 
 def _on(device: Any) -> JaxBackend:
+    if device.platform not in ("cpu", "gpu", "cuda", "rocm"):
+        raise InputTypeError(
+            f"xpreg computes in float64, which a {device.platform} device lacks or only emulates. "
+            "Pass numpy.asarray(X), or put it on a CPU or GPU with jax.device_put."
+        )
     return JaxBackend(place=(device.platform, device.id))
 
 
@@ -202,6 +209,16 @@ def of(array: Native) -> JaxBackend:
 
 def default() -> JaxBackend:
     return of(jax.device_put(np.float32(0)))
+
+
+def named(kind: str, number: int | None) -> JaxBackend | None:
+    try:
+        found = [
+            device for device in jax.local_devices(backend=kind) if number in (None, device.id)
+        ]
+    except RuntimeError:  # JAX has no such platform here.
+        return None
+    return _on(found[0]) if found else None
 
 
 def devices() -> list[str]:

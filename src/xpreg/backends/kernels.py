@@ -17,6 +17,8 @@ _SUBSTITUTION_LEAF = 64
 #: Up to this size, a whole SVD is quicker than an estimate.
 _CHEAP_SVD = 32
 N_PROBES = 4
+#: A device's library may add up a product's terms one after another. It gets so many at a time.
+ROWS_IN_A_SUM = 8192
 _GOLDEN_ANGLE = 2.399963229728653
 
 
@@ -50,7 +52,13 @@ def with_last_columns(backend: Backend, /, Z: Array, values: Array) -> Array:
 
 def inner(backend: Backend, /, A: Array, B: Array) -> Array:
     """AᵀB, a sum over rows. Either may be a vector."""
-    return (A.T if A.ndim == 2 else A) @ B
+    if backend.on_host or backend.traced or A.shape[0] <= ROWS_IN_A_SUM:
+        return (A.T if A.ndim == 2 else A) @ B
+    xp, n_parts = backend.xp, A.shape[0] // ROWS_IN_A_SUM
+    whole = n_parts * ROWS_IN_A_SUM
+    left, right = (xp.reshape(M[:whole, ...], (n_parts, ROWS_IN_A_SUM, -1)) for M in (A, B))
+    total = xp.reshape(xp.sum(left.mT @ right, axis=0), (*A.shape[1:], *B.shape[1:]))
+    return total if whole == A.shape[0] else total + backend.inner(A[whole:, ...], B[whole:, ...])
 
 
 def gram(backend: Backend, /, Z: Array) -> Array:
@@ -60,7 +68,7 @@ def gram(backend: Backend, /, Z: Array) -> Array:
 
 def column_squares(backend: Backend, /, Z: Array) -> Array:
     """The diagonal of ZᵀZ."""
-    return backend.xp.ones_like(Z[:, 0]) @ (Z * Z)
+    return backend.inner(backend.xp.ones_like(Z[:, 0]), Z * Z)
 
 
 def column_norms(backend: Backend, /, matrix: Array) -> Array:
@@ -75,9 +83,22 @@ def column_norms(backend: Backend, /, matrix: Array) -> Array:
 
 
 def segment_sum(backend: Backend, /, values: Array, segments: Array, count: int) -> Array:
-    """Row i of the result sums the rows of `values` whose segment is i."""
-    labels = backend.xp.arange(count, dtype=segments.dtype, device=backend.device)
-    return backend.cast(labels[:, None] == segments[None, :], values.dtype) @ values
+    """Row i of the result sums the rows of `values` whose segment is i, in a fixed order."""
+    xp, n_rows = backend.xp, values.shape[0]
+    if n_rows == 0:
+        return backend.zeros(count, values.shape[1])
+    order = xp.argsort(segments)
+    sums, segments = backend.take_rows(values, order), xp.take(segments, order)
+    # After each round, a row holds the sum of twice as many: itself, and the next of its segment.
+    for step in (1 << power for power in range((n_rows - 1).bit_length())):
+        later = xp.where((segments[:-step] == segments[step:])[:, None], sums[step:, :], 0.0)
+        sums = xp.concat([sums[:-step, :] + later, sums[-step:, :]])
+    labels = xp.arange(count, dtype=segments.dtype, device=backend.device)
+    first = xp.searchsorted(segments, labels)
+    first = xp.where(first < n_rows, first, 0)
+    return xp.where(
+        (xp.take(segments, first) == labels)[:, None], backend.take_rows(sums, first), 0.0
+    )
 
 
 def cholesky(backend: Backend, /, matrix: Array) -> Array | None:
@@ -93,6 +114,29 @@ def cholesky(backend: Backend, /, matrix: Array) -> Array | None:
 def qr_r(backend: Backend, /, matrix: Array) -> Array:
     """R of the Householder QR factorisation."""
     return backend.xp.linalg.qr(matrix)[1]
+
+
+def stacked_qr_r(backend: Backend, /, stack: Array) -> Array:
+    """`qr_r` of every matrix at once, one Householder reflection at a time."""
+    xp, (count, n_rows, n_columns) = backend.xp, stack.shape
+    # Each column lies along the last axis, with a largest entry near 1.
+    peaks = xp.max(xp.abs(stack), axis=1, keepdims=True)
+    units = 2.0 ** xp.floor(xp.log2(xp.where(peaks > 0, peaks, 1.0)))
+    rest, rows = (stack / units).mT, []
+    for j in range(min(n_rows, n_columns)):
+        x, others = rest[:, :1, :], rest[:, 1:, :]
+        peak = xp.max(xp.abs(x), axis=2, keepdims=True)
+        x = x / xp.where(peak > 0, peak, 1.0)
+        # H = I − v vᵀ / (norm · v₀) takes x to −norm · e₀, for v = x + norm · e₀.
+        norm = xp.sqrt(xp.sum(x * x, axis=2, keepdims=True))
+        norm = xp.where(x[:, :, :1] < 0, -norm, norm)
+        v = xp.concat([x[:, :, :1] + norm, x[:, :, 1:]], axis=2)
+        divisor = xp.where(peak > 0, norm * v[:, :, :1], 1.0)
+        others = others - xp.sum(others * v, axis=2, keepdims=True) / divisor * v
+        row = backend.zeros(count, j), -(norm * peak)[:, :, 0], others[:, :, 0]
+        rows.append(xp.concat(row, axis=1))
+        rest = others[:, :, 1:]
+    return xp.stack(rows, axis=1) * units
 
 
 def leading_r(backend: Backend, /, matrix: Array, leading: int) -> Array:

@@ -9,17 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpreg.backends import threads
-
-
-class _Overlay:
-    """A module, with some of its functions replaced."""
-
-    def __init__(self, module: Any, **replacements: Any) -> None:
-        vars(self).update(replacements, _module=module)
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, value := getattr(self._module, name))
-        return value
+from xpreg.backends.overlay import Overlay
 
 
 def _zeros_like(array: Any) -> Any:
@@ -51,7 +41,7 @@ _LAPACK = {
     for name in ("eigh", "qr", "svd", "svdvals")
 }
 
-NAMESPACE: Any = _Overlay(
+NAMESPACE: Any = Overlay(
     np,
     all=partial(np.logical_and.reduce, axis=None),
     any=partial(np.logical_or.reduce, axis=None),
@@ -60,5 +50,5 @@ NAMESPACE: Any = _Overlay(
     sum=partial(np.add.reduce, axis=None),
     ones_like=_ones_like,
     zeros_like=_zeros_like,
-    linalg=_Overlay(np.linalg, diagonal=_diagonal, **_LAPACK),
+    linalg=Overlay(np.linalg, diagonal=_diagonal, **_LAPACK),
 )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast, overload
 
@@ -25,6 +27,7 @@ _INSTALL = {
 }
 _DETECT = {"jax": compat.is_jax_array, "cupy": compat.is_cupy_array, "torch": compat.is_torch_array}
 NAMES = ("numpy", *_INSTALL)
+_NAME = re.compile(rf"({'|'.join(NAMES)})(?::([a-z]+))?(?::([0-9]{{1,4}}))?")
 
 
 def _module(name: str) -> Any:
@@ -37,10 +40,25 @@ def _module(name: str) -> Any:
 
 
 def named(name: str) -> Backend:
-    """The library called `name`, on its default device."""
-    if name not in NAMES:
-        raise InputError(f"backend must be None or one of {', '.join(NAMES)}; got {name!r}.")
-    backend: Backend = HOST if name == "numpy" else _module(name).default()
+    """A library on its default device or, as in "torch:cuda:1", on another."""
+    if not isinstance(name, str) or (parts := _NAME.fullmatch(name)) is None:
+        raise InputError(
+            f"backend must be None or one of {', '.join(NAMES)}, which a device may follow as in "
+            f"'torch:cuda:1'; got {name!r}."
+        )
+    library, kind, number = parts[1], parts[2], None if parts[3] is None else int(parts[3])
+    backend: Backend | None
+    if library == "numpy":
+        backend = HOST if name in ("numpy", "numpy:cpu") else None
+    elif name == library:
+        backend = _module(library).default()
+    else:
+        backend = _module(library).named(kind or "cuda", number)
+    if backend is None:
+        raise MissingDependencyError(
+            f"backend={name!r} names a device that {library} does not find. "
+            f"It finds: {', '.join(devices(library))}."
+        )
     return backend
 
 
@@ -95,12 +113,34 @@ def move(value: Any, backend: Backend) -> Any:
     if value is None or (type(value) is np.ndarray and backend is HOST):
         return value
     if isinstance(value, tuple):
-        moved = [move(item, backend) for item in value]
-        return value._make(moved) if hasattr(value, "_make") else tuple(moved)
+        return _like(value, [move(item, backend) for item in value])
     home = None if type(value) in (float, int) else of(value)
     if home is None or home == backend or (backend.traced and home.name == backend.name):
         return value
     return backend.from_host(_portable(home.to_host(value)))
+
+
+def fetch(value: T, home: Backend, backend: Backend) -> T:
+    """`move`, for results that all lie on `home`. They take one transfer."""
+    if backend is not HOST or home is HOST or not isinstance(value, tuple):
+        return move(value, backend)
+    leaves = list(_leaves(value))
+    arrays = iter(home.all_to_host(list(filter(of, leaves))))
+    return cast(T, _rebuilt(value, (next(arrays) if of(leaf) else leaf for leaf in leaves)))
+
+
+def _leaves(value: tuple[Any, ...]) -> Iterator[Any]:
+    for item in value:
+        yield from _leaves(item) if isinstance(item, tuple) else (item,)
+
+
+def _rebuilt(like: tuple[Any, ...], leaves: Iterator[Any]) -> Any:
+    items = [_rebuilt(item, leaves) if isinstance(item, tuple) else next(leaves) for item in like]
+    return _like(like, items)
+
+
+def _like(kind: tuple[Any, ...], items: list[Any]) -> Any:
+    return kind._make(items) if hasattr(kind, "_make") else tuple(items)
 
 
 def to_host(array: Array) -> HostArray:
@@ -126,8 +166,10 @@ def foreign_scope(home: Backend) -> AbstractContextManager[object]:
 
 
 def differentiate(value: Any, prediction: Array, target: Array) -> Array:
-    """JAX's derivative of an elementwise `value(prediction, target)`, for any backend's arrays."""
+    """The derivative of an elementwise `value(prediction, target)`: PyTorch's own, or JAX's."""
     home = of(prediction) or HOST
+    if home.name == "torch":
+        return cast(Array, _module("torch").differentiate(value, prediction, target))
     try:
         jax = _module("jax")
     except MissingDependencyError as error:

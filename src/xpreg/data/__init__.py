@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from xpreg.data import dask
-from xpreg.data.blocks import Override
+from xpreg.data.blocks import Fused, Override
 from xpreg.data.combining import reduce_pairwise
 from xpreg.data.counts import Counts
 from xpreg.data.levels import Column
@@ -22,6 +22,7 @@ __all__ = [
     "ROUNDOFF",
     "Column",
     "Counts",
+    "Fused",
     "Mapped",
     "Override",
     "Reading",

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xpreg.backends.cuda import Name
+
 #: Waking a worker costs about as much as this many operations.
 _HANDOVER = 10_000_000
 #: Reading a value from memory costs about as much as this many.
@@ -32,6 +34,16 @@ class Override(NamedTuple):
         if self.n_sums > _FEW_SUMS:
             count = min(count, max(2, n_rows // _ROWS_FOR_MANY_SUMS))
         return max(1, min(-(-n_rows // count), _MOST_VALUES // n_columns))
+
+
+class Fused(NamedTuple):
+    """A CUDA kernel, which takes the place of a generic one where its tile can hold a row."""
+
+    #: Called with `FusedKernels`, `StoredRows` and the generic kernel's arrays.
+    kernel: Callable[..., Any]
+    name: Name
+    #: Those of Z, and those that the kernel derives from them.
+    n_columns: int
 
 
 def even_size(n_rows: int, most_rows: int) -> int:

@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xpreg import backends
-from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, blas, threads, to_host
+from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, blas, cuda, threads, to_host
 from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.data import levels
-from xpreg.data.blocks import Override, even_size
+from xpreg.data.blocks import Fused, Override, even_size
 from xpreg.data.checks import check_values
 from xpreg.data.combining import T
 from xpreg.data.counts import Counts
@@ -144,22 +144,30 @@ class Rows(Source):
     @property
     def resident(self) -> bool:
         """Whether reading all rows at once copies nothing."""
-        tables = [table for table in (self.X, self.y, self.weights) if table is not None]
+        return self._sliced_in_place and len(self) == self.X.n_rows
+
+    @property
+    def _sliced_in_place(self) -> bool:
+        tables = filter(None, self._nearest_tables())
         in_place = all(type(table) is Dense and table.home == self.backend for table in tables)
-        return in_place and isinstance(self.index, range) and len(self) == self.X.n_rows
+        return in_place and isinstance(self.index, range)
+
+    def _nearest_tables(self) -> tuple[Table, Table | None, Table | None]:
+        """X, y and the weights. A fit may read them often, so it uploads them once."""
+        y, weights = (table and table.uploaded(self.backend) for table in (self.y, self.weights))
+        return self.X if y is None else self.X.uploaded(self.backend), y, weights
 
     def read(self, index: Index | None = None, *, visited: int | None = None) -> Block:
         """`visited` is how many of the rows will be used, where that is not all of them."""
         index = self.index if index is None else index
         if self.y is not None and self.X.n_columns:
             record_read(len(index) if visited is None else visited)
-        targets = weights = None
-        if self.y is not None:
-            targets = Targets(*self.y.dense(index, self.backend))
-        if self.weights is not None:
-            weights = backends.move(self.weights.read(index), self.backend)
+        (X, y, of_weights), weights = self._nearest_tables(), None
+        targets = None if y is None else Targets(*y.dense(index, self.backend))
+        if of_weights is not None:
+            weights = backends.move(of_weights.read(index), self.backend)
             weights = weights[:, 0] if weights.ndim > 1 else weights
-        return Block(self.X.design(index, self.backend), targets, weights)
+        return Block(X.design(index, self.backend), targets, weights)
 
     def stored(self, index: Index, *, visited: int | None = None) -> StoredRows:
         """`read`, for a compiled kernel."""
@@ -202,6 +210,34 @@ class Rows(Source):
         over_span, starts = self._spans(over_block, even_size(len(self), most))
         return threads.map_reduce(over_span, starts, combine, footprint, uses_blas=False)
 
+    def suits_fusion(self, n_columns: int) -> bool:
+        """Whether the backend has CUDA kernels for these rows, in tiles of so many columns."""
+        if self.backend.fused is None or n_columns > cuda.MOST_COLUMNS:
+            return False
+        return not self.is_long and self.algebra is HOST
+
+    def can_fuse(self, name: cuda.Name, n_columns: int) -> bool:
+        """`suits_fusion`, and that kernel has passed its check."""
+        return self.suits_fusion(n_columns) and cuda.is_usable(
+            self.backend.fused, cuda.Program.for_columns(name, n_columns)
+        )
+
+    def reduce_fused(
+        self, fused: Fused, arrays: tuple[Any, ...], combine: Callable[[T, T], T]
+    ) -> T:
+        """`reduce`, with the result on the device. Floats that lie there are one block."""
+
+        def over_block(index: Index) -> T:
+            block = self.read(index)
+            pieces: Any = block.X.to_dense(), block.targets and block.y.values, block.weights
+            stored = StoredRows(*(() if piece is None else (piece,) for piece in pieces))
+            result: T = fused.kernel(self.backend.fused, stored, *arrays)
+            return result
+
+        with self.scope():
+            whole = self._sliced_in_place and self.X.dtype is not None
+            return self.map_blocks(over_block, combine, len(self) if whole else LEAST_BLOCK_ROWS)
+
     def _spans(self, function: Callable[[Index], T], size: int) -> tuple[Callable[[int], T], range]:
         """`function` of a block's first position, and those positions."""
 
@@ -228,7 +264,7 @@ class Rows(Source):
         """The counts. Taking them checks the weights."""
         n_obs, log_weight = len(self), 0.0
         if self.weights is not None and len(self):
-            invalid, positive, logs = self._count_weights()
+            invalid, positive, logs = to_host(self._count_weights())
             if invalid:
                 self.check_values()
             n_obs, log_weight = int(positive), float(logs)
@@ -238,7 +274,7 @@ class Rows(Source):
     def _count_weights(self) -> Any:
         weights, kernels = self.weights, self.backend.compiled
         if kernels is None or weights is None:
-            return self._weights_alone().reduce(_count_weights)
+            return self._weights_alone().reduce(_count_weights, fused=_FUSED_COUNT)
 
         def over_span(start: int) -> Any:
             return kernels.count_weights(*weights.pieces(self.index[start : start + size]))
@@ -292,11 +328,19 @@ def _weight_extremes(backend: Backend, block: Block) -> Array:
     return xp.stack([xp.max(weights), xp.max(xp.where(weights > 0, -weights, -xp.inf))])
 
 
-def _count_weights(backend: Backend, block: Block) -> tuple[Array, Array, Array]:
+def _count_weights(backend: Backend, block: Block) -> Array:
     """How many are invalid, how many are positive, and the sum of the logarithms of those."""
     assert block.weights is not None
     xp, weights = backend.xp, backend.cast(block.weights)
     positive = weights > 0
     logs = xp.log(xp.where(positive, weights, xp.ones_like(weights)))
     invalid = (weights < 0) | ~xp.isfinite(weights)
-    return xp.count_nonzero(invalid), xp.count_nonzero(positive), xp.sum(logs)
+    counts = (backend.cast(xp.count_nonzero(rows)) for rows in (invalid, positive))
+    return xp.stack([*counts, xp.sum(logs)])
+
+
+def _fused_count(kernels: cuda.FusedKernels, rows: StoredRows) -> Any:
+    return kernels.count_weights(*rows.weights)
+
+
+_FUSED_COUNT = Fused(_fused_count, "count_weights", 1)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xpreg import backends
 from xpreg.backends import HOST, Backend
-from xpreg.data.blocks import Override
+from xpreg.data.blocks import Fused, Override
 from xpreg.data.combining import T, add, add_into
 from xpreg.data.counts import Counts
 from xpreg.data.levels import Column
@@ -100,6 +100,7 @@ class Source(ABC):
         combine: Callable[[T, T], T] = add,
         least_rows: int = LEAST_BLOCK_ROWS,
         override: Override | None = None,
+        fused: Fused | None = None,
         **settings: Any,
     ) -> T:
         """Combine `kernel(backend, block, *arrays, **settings)` over all blocks, on `algebra`."""
@@ -109,13 +110,16 @@ class Source(ABC):
                 return rows.reduce_compiled(
                     override, arrays, add_into if combine is add else combine
                 )
-            moved = backends.move(arrays, rows.backend)
-            total = rows.map_blocks(
-                lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),
-                combine,
-                least_rows,
-            )
-            return backends.move(total, rows.algebra)
+            if fused is not None and rows.can_fuse(fused.name, fused.n_columns):
+                total = rows.reduce_fused(fused, arrays, combine)
+            else:
+                moved = backends.move(arrays, rows.backend)
+                total = rows.map_blocks(
+                    lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),
+                    combine,
+                    least_rows,
+                )
+            return backends.fetch(total, rows.backend, rows.algebra)
 
         return self.map_parts(over_part, combine)
 

@@ -20,6 +20,11 @@ class Origin(NamedTuple):
     #: The part of the shift that float64 could not hold.
     shift_remainder: Array | None = None
 
+    @property
+    def only_shifts(self) -> bool:
+        """Whether `shift` alone says what becomes of X."""
+        return self.scale is None and self.shift_remainder is None
+
 
 class Targets(NamedTuple):
     """A column for each target, as stored."""

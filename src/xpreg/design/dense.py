@@ -72,7 +72,7 @@ class DenseDesign(NamedTuple):
     def gram(self, backend: Backend, leading: int | None = None) -> Array:
         if leading is None:
             return backend.gram(self.values)
-        return self.values[:, :leading].T @ self.values
+        return backend.inner(self.values[:, :leading], self.values)
 
     def column_squares(self, backend: Backend) -> Array:
         return backend.column_squares(self.values)

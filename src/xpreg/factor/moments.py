@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from xpreg.backends import HOST, Array, Backend
 from xpreg.backends.compiled import Kernels, StoredRows
-from xpreg.data import Override, Rows
+from xpreg.backends.cuda import FusedKernels
+from xpreg.data import Fused, Override, Rows
 from xpreg.design import Block, DenseDesign, Design, Origin
 
 #: Up to this many, one symmetric product of all columns is quicker than leaving out YᵀY.
@@ -32,7 +33,10 @@ def gram(rows: Rows, origin: Origin) -> Moments:
     """The moments of [F, Y]."""
     split, size = 1 + rows.schema.n_features, rows.schema.n_augmented
     override = _override(rows, origin, _compiled_gram, split * (size - split // 2), split * size)
-    return rows.reduce(_gram_kernel, origin, least_rows=_least_rows(rows), override=override)
+    fused = _fused(origin, _compiled_gram, size)
+    return rows.reduce(
+        _gram_kernel, origin, least_rows=_least_rows(rows), override=override, fused=fused
+    )
 
 
 def project(
@@ -46,7 +50,10 @@ def project(
     operations = n_sums + split * (n_directions + n_targets + _PADDING)
     kernel = functools.partial(_compiled_projection, cross=cross)
     override = _override(rows, origin, kernel, operations, n_sums)
-    return rows.reduce(_project_kernel, *arrays, least_rows=least, override=override, cross=cross)
+    fused = _fused(origin, kernel, rows.schema.n_augmented + n_directions + n_targets)
+    return rows.reduce(
+        _project_kernel, *arrays, least_rows=least, override=override, fused=fused, cross=cross
+    )
 
 
 def peaks(rows: Rows, shift: Array) -> Array:
@@ -57,10 +64,14 @@ def peaks(rows: Rows, shift: Array) -> Array:
 def _override(
     rows: Rows, origin: Origin, kernel: Callable[..., Any], operations: int, n_sums: int
 ) -> Override | None:
-    plain = origin.scale is None and origin.shift_remainder is None
-    if plain and rows.compiled is not None and rows.compiled.beats_blas(n_sums):
+    if origin.only_shifts and rows.compiled is not None and rows.compiled.beats_blas(n_sums):
         return Override(kernel, operations, n_sums)
     return None
+
+
+def _fused(origin: Origin, kernel: Callable[..., Any], n_columns: int) -> Fused | None:
+    plain = origin.only_shifts and origin.to_residuals is None
+    return Fused(kernel, "products", n_columns) if plain else None
 
 
 def _least_rows(rows: Rows) -> int:
@@ -83,7 +94,7 @@ def _gram_kernel(backend: Backend, block: Block, origin: Origin) -> Moments:
     return _moments(backend, block.augmented(backend, origin), 1 + block.X.shape[1])
 
 
-def _compiled_gram(kernels: Kernels, rows: StoredRows, origin: Origin) -> Moments:
+def _compiled_gram(kernels: Kernels | FusedKernels, rows: StoredRows, origin: Origin) -> Moments:
     # `to_residuals` is [−B; I], and the kernel adds Y itself.
     matrix = origin.to_residuals
     matrix = None if matrix is None else matrix[: matrix.shape[0] - matrix.shape[1], :]
@@ -114,7 +125,7 @@ def _project_kernel(
 
 
 def _compiled_projection(
-    kernels: Kernels,
+    kernels: Kernels | FusedKernels,
     rows: StoredRows,
     origin: Origin,
     directions: Array,

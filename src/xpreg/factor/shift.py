@@ -21,8 +21,9 @@ _FAR = 8.0
 def first_shift(rows: Rows) -> Array:
     """A median of a few rows. As a value of the data, it shifts most columns exactly."""
     with rows.backend.scope():
-        block = rows.read(_sample(rows))
-        return backends.move(rows.backend.run(_median_kernel, block), rows.algebra)
+        sample = rows.backend.run(_values_kernel, rows.read(_sample(rows)))
+        ordered = rows.algebra.xp.sort(backends.move(sample, rows.algebra), axis=0, stable=False)
+        return ordered[(ordered.shape[0] - 1) // 2, :]
 
 
 def _sample(rows: Rows) -> Index:
@@ -35,10 +36,9 @@ def _sample(rows: Rows) -> Index:
     return found.index if len(found) else rows.observations().index[spaced]
 
 
-def _median_kernel(backend: Backend, block: Block) -> Array:
+def _values_kernel(backend: Backend, block: Block) -> Array:
     X, y = block.X.shifted(backend, None).to_dense(), block.y.shifted(backend, None)
-    ordered = backend.xp.sort(backend.xp.concat([X, y], axis=1), axis=0, stable=False)
-    return ordered[(ordered.shape[0] - 1) // 2, :]
+    return backend.xp.concat([X, y], axis=1)
 
 
 def better_shift(factor: Factor) -> Array | None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpreg import backends
 from xpreg.arguments import require_moderate
 from xpreg.backends import HOST, Array, Backend, Floats, HostArray, to_host
-from xpreg.data import Rows, Source
+from xpreg.backends.compiled import StoredRows
+from xpreg.backends.cuda import FusedKernels
+from xpreg.data import Fused, Rows, Source
 from xpreg.data.groups import join_labels
 from xpreg.data.tables import Index, as_key
 from xpreg.design import Block, DenseDesign, Design, Origin
@@ -53,6 +55,9 @@ class Scores:
         """For each target Σ gᵢgᵢᵀ / (1 − leverageᵢ)^power; and how many leverages are 1."""
         P, diagnostics = self.bread_root, self._diagnostics
         whiten_rows = leverage_power or diagnostics.system.amplification > _WELL_CONDITIONED
+        kernel = functools.partial(_fused_outer_products, leverage_power=leverage_power)
+        fused = Fused(kernel, "products", self._source.schema.n_augmented + P.shape[1] + 1)
+        plain = self._plane.origin.only_shifts
         products, n_saturated = self._source.reduce(
             _outer_product_kernel,
             self._plane,
@@ -60,6 +65,7 @@ class Scores:
             diagnostics.leverage_noise,
             leverage_power=leverage_power,
             least_rows=1024,
+            fused=fused if plain else None,
         )
         sums = to_host(products)
         return sums if whiten_rows else P.T @ sums @ P, int(n_saturated)
@@ -101,6 +107,26 @@ def _outer_product_kernel(
         residuals = residuals / xp.abs(complement[:, None]) ** (leverage_power / 2)
     targets = range(residuals.shape[1])
     return xp.stack([F.scaled_rows(residuals[:, j]).gram(backend) for j in targets]), n_saturated
+
+
+def _fused_outer_products(
+    kernels: FusedKernels,
+    rows: StoredRows,
+    plane: _Centred,
+    P: Floats | None,
+    leverage_noise: float,
+    *,
+    leverage_power: int,
+) -> tuple[Any, Any]:
+    coef = to_host(plane.coef)
+    d, n_targets = coef.shape
+    # Z times these is the whitened features, and each target's residual.
+    whitening = np.pad(np.eye(1 + d) if P is None else P, [(0, n_targets), (0, 0)])
+    to_residuals = np.vstack([np.zeros(n_targets), -coef, np.eye(n_targets)])
+    matrices = (np.column_stack([whitening, column]) for column in to_residuals.T)
+    shift = plane.origin.shift
+    results = [kernels.scores(rows, shift, M, leverage_power, leverage_noise) for M in matrices]
+    return kernels.runtime.xp.stack([sums for sums, _ in results]), results[0][1]
 
 
 def _group_kernel(

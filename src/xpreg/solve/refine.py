@@ -12,8 +12,9 @@ from typing import cast
 from xpreg import compensated
 from xpreg.backends import Array, Backend
 from xpreg.backends.compiled import Kernels, StoredRows
+from xpreg.backends.cuda import FusedKernels, gradient_columns
 from xpreg.compensated import Pair, SlicedMatrix
-from xpreg.data import EPSILON, ROUNDOFF, Override, Rows, Source
+from xpreg.data import EPSILON, ROUNDOFF, Fused, Override, Rows, Source
 from xpreg.design import Block
 from xpreg.factor.gram import FLOAT64
 from xpreg.linalg import nonzero
@@ -43,9 +44,11 @@ _SAFE_SPAN = 1e100
 
 def is_cheap(source: Source) -> bool:
     """Whether a pass takes no longer than a few Gram passes, or than some milliseconds."""
-    if not isinstance(source, Rows) or source.compiled is None:
+    if not isinstance(source, Rows):
         return False
     schema = source.schema
+    if source.compiled is None and not source.suits_fusion(gradient_columns(schema.n_features)):
+        return False
     n_values = len(source) * (1 + schema.n_features) * schema.n_targets
     return schema.n_targets <= _FEW_TARGETS or n_values <= _AFFORDABLE_COMPILED
 
@@ -90,10 +93,13 @@ def refine(source: Source, system: System) -> Estimate | None:
     contraction = min(1.0, 16 * EPSILON * system.amplification**2)
     n_sums = math.prod(start.shape)
     override = Override(_compiled_gradient, _OPERATIONS * n_sums, n_sums)
+    fused = Fused(_compiled_gradient, "gradient", gradient_columns(d))
     previous = previous_move = math.inf
     for _ in range(_MOST_STEPS):
         arrays = shift, parameters
-        exact, rss = source.reduce(_gradient_kernel, *arrays, combine=_add, override=override)
+        exact, rss = source.reduce(
+            _gradient_kernel, *arrays, combine=_add, override=override, fused=fused
+        )
         if system.alpha:  # At the solution the two terms cancel.
             exact = compensated.subtract(
                 exact, _penalty_gradient(backend, system.alpha, parameters)
@@ -198,7 +204,7 @@ def _gradient_kernel(
 
 
 def _compiled_gradient(
-    kernels: Kernels, rows: StoredRows, shift: Array, parameters: Pair
+    kernels: Kernels | FusedKernels, rows: StoredRows, shift: Array, parameters: Pair
 ) -> tuple[Pair, Array]:
     high, low, rss = kernels.gradient(rows, shift, *parameters)
     return Pair(high, low), rss

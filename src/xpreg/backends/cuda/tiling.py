@@ -1,0 +1,89 @@
+"""How rows are shared among a kernel's blocks and threads. The card has no say in it."""
+
+from __future__ import annotations
+
+import functools
+from importlib import resources
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xpreg.backends.arrays import HostArray
+
+Name: TypeAlias = Literal["products", "gradient", "count_weights"]
+
+THREADS, _LOADS, _RESIDENT_BLOCKS = 256, 16, 2
+#: The widths that a tile is compiled for. Rows so far apart fall in different banks of memory.
+_PITCHES = (4, 12, 20, 28, 36, 60, 84, 108, 124)
+MOST_COLUMNS = _PITCHES[-1]
+#: Enough to keep a large card busy to the end, and few enough that their sums take little room.
+_MOST_BLOCKS = 1056
+#: A block reads at least this many values for each sum that it writes.
+_VALUES_PER_SUM = 64
+_CELL, _WARP = 16, 32
+
+
+class Program(NamedTuple):
+    """A kernel in `c/`, for tiles of one width."""
+
+    name: Name
+    pitch: int
+
+    @classmethod
+    def for_columns(cls, name: Name, n_columns: int) -> Program:
+        if name == "count_weights":
+            return cls(name, 1)
+        return cls(name, next(pitch for pitch in _PITCHES if pitch >= n_columns))
+
+    @property
+    def source(self) -> str:
+        return "".join(map(_text, ("reader", "pairs", self.name)))
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        sizes = {
+            "THREADS": THREADS,
+            "LOADS": _LOADS,
+            "RESIDENT_BLOCKS": _RESIDENT_BLOCKS,
+            "PITCH": self.pitch,
+        }
+        # Compensated sums need every operation rounded as it is written.
+        return ("--std=c++17", "--fmad=false", *(f"-D{name}={n}" for name, n in sizes.items()))
+
+    @property
+    def threads_per_column(self) -> int:
+        return THREADS // self.pitch
+
+    @property
+    def tile_rows(self) -> int:
+        return _LOADS * self.threads_per_column
+
+    def cut(self, n_rows: int, n_columns: int, n_sums: int) -> tuple[int, int]:
+        """The number of blocks, which write `n_sums` each, and of the rows in each."""
+        rows = max(_VALUES_PER_SUM * n_sums // n_columns, -(-n_rows // _MOST_BLOCKS))
+        rows += -rows % self.tile_rows
+        return max(1, -(-n_rows // rows)), rows
+
+
+@functools.cache
+def _text(name: str) -> str:
+    return (resources.files(__package__) / "c" / f"{name}.cuh").read_text(encoding="utf-8")
+
+
+def n_groups(width: int) -> int:
+    """Of warps, each of which sums all cells of a Gram matrix."""
+    side = -(-width // _CELL)
+    return max(1, THREADS // _WARP // (side * (side + 1) // 2))
+
+
+def struct(*fields: int) -> HostArray:
+    """An argument that a kernel takes by value."""
+    return np.array([(fields,)], dtype=[("fields", np.int64, (len(fields),))])
+
+
+def layout(X: Any, y: Any, weights: Any, n_rows: int, rows_per_block: int) -> HostArray:
+    """`Layout` in `c/reader.cuh`, for matrices. One that is None has no columns."""
+    d, k = (0 if matrix is None else matrix.shape[1] for matrix in (X, y))
+    by_rows = d > 1 and abs(X.strides[1]) < abs(X.strides[0])
+    strides = [(0, 0, 0) if a is None else (a.dtype.itemsize, *a.strides) for a in (X, y, weights)]
+    return struct(n_rows, rows_per_block, d, k, d * by_rows, *sum(strides, ()))

@@ -1,0 +1,163 @@
+"""CuPy's backend, and the devices that it finds."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import cupy
+import cupyx
+import numpy as np
+
+from xpreg.backends import kernels
+from xpreg.backends.arrays import HostArray, Namespace
+from xpreg.backends.base import MEBIBYTE, NativeBackend
+from xpreg.backends.cuda import FusedKernels, Program
+from xpreg.backends.cuda.tiling import THREADS
+from xpreg.backends.cupy.namespace import NAMESPACE
+from xpreg.backends.cupy.upload import upload
+from xpreg.errors import MissingDependencyError
+
+_INSTALL = 'pip install "xpreg[cuda12]" or "xpreg[cuda13]"'
+#: How CuPy's errors name a CUDA library, or the headers, that it could not find.
+_CUDA_LIBRARY = re.compile(
+    r"(?:lib)?(cublas|cusolver|cusparse|cudart|nvrtc|nvJitLink)[\w-]*\.(?:so|dll)|(CUDA headers)"
+)
+
+
+@dataclass(frozen=True)
+class CupyBackend(NativeBackend):
+    """`place` is the device's number."""
+
+    module: str = "array_api_compat.cupy"
+
+    xp: ClassVar[Namespace] = NAMESPACE
+
+    @property
+    def device(self) -> Any:
+        return cupy.cuda.Device(self.place)
+
+    @property
+    def fused(self) -> FusedKernels:
+        return FusedKernels(self)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        try:
+            with self.device:  # Kernels start on the current device, whichever has their operands.
+                yield
+        except MissingDependencyError:
+            raise
+        except (ImportError, OSError, RuntimeError) as error:
+            # CuPy loads each library when it is first needed.
+            if (found := _CUDA_LIBRARY.search(str(error))) is None:
+                raise
+            raise MissingDependencyError(
+                f"CuPy cannot load {found[1] or found[2]}, a part of the CUDA toolkit. Install "
+                f"the toolkit with {_INSTALL}, to match the driver."
+            ) from error
+
+    def free_memory(self) -> int:
+        with self.scope():
+            return int(self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def from_host(self, array: HostArray) -> cupy.ndarray:
+        with self.device:
+            return upload(np.asarray(array))
+
+    def to_host(self, array: cupy.ndarray) -> HostArray:
+        with self.device:
+            return np.asarray(cupy.asnumpy(array, order="A"))
+
+    def all_to_host(self, arrays: Sequence[cupy.ndarray]) -> list[HostArray]:
+        if len(arrays) < 2 or any(a.dtype != np.float64 or a.nbytes > 4 * MEBIBYTE for a in arrays):
+            return super().all_to_host(arrays)
+        with self.scope():
+            joined = self.to_host(cupy.concatenate([array.ravel() for array in arrays]))
+        pieces = np.split(joined, np.cumsum([array.size for array in arrays[:-1]]))
+        return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
+
+    def synchronize(self, array: cupy.ndarray) -> None:
+        self.device.synchronize()
+
+    def launch(self, program: Program, function: str, n_blocks: int, *arguments: Any) -> None:
+        with self.scope():
+            _kernel(self.place, program, function)((n_blocks,), (THREADS,), arguments)
+
+    def take_rows(self, array: cupy.ndarray, rows: cupy.ndarray) -> cupy.ndarray:
+        return array[rows]
+
+    def augment(self, X: cupy.ndarray, y: cupy.ndarray, shift: cupy.ndarray) -> cupy.ndarray:
+        # Writing in place crosses the device's memory once, where the default does so twice.
+        d = X.shape[1]
+        Z = cupy.empty((X.shape[0], 1 + d + y.shape[1]), shift.dtype)
+        Z[:, 0] = 1
+        cupy.subtract(X, shift[:d], out=Z[:, 1 : 1 + d])
+        cupy.subtract(y, shift[d:], out=Z[:, 1 + d :])
+        return Z
+
+    def with_last_columns(self, Z: cupy.ndarray, values: cupy.ndarray) -> cupy.ndarray:
+        Z[:, Z.shape[1] - values.shape[1] :] = values
+        return Z
+
+    def cholesky(self, matrix: cupy.ndarray) -> cupy.ndarray | None:
+        # Without this, a failed factorisation comes back as if it were valid.
+        with cupyx.errstate(linalg="raise"):
+            return super().cholesky(matrix)
+
+    def qr_r(self, matrix: cupy.ndarray) -> cupy.ndarray:
+        # CuPy would call cuSOLVER once for each matrix of a stack.
+        if matrix.ndim == 3 and len(matrix) > 4 * min(matrix.shape[1:]):
+            return kernels.stacked_qr_r(self, matrix)
+        return cupy.linalg.qr(matrix, mode="r")
+
+    def solve_upper(
+        self, R: cupy.ndarray, right: cupy.ndarray, *, transpose: bool = False
+    ) -> cupy.ndarray:
+        from cupyx.scipy.linalg import solve_triangular
+
+        if np.prod(right.shape) == 0:
+            return right
+        return solve_triangular(R, right, trans="T" if transpose else "N")
+
+
+@functools.cache
+def _kernel(device: int, program: Program, function: str) -> cupy.RawKernel:
+    """CuPy keeps what it compiles on disk."""
+    return cupy.RawKernel(program.source, function, program.options)
+
+
+def of(array: cupy.ndarray) -> CupyBackend:
+    return CupyBackend(place=array.device.id)
+
+
+def default() -> CupyBackend:
+    if not _count():
+        raise MissingDependencyError(
+            "backend='cupy' needs a CUDA device, and CuPy finds none. Check the driver with "
+            f"nvidia-smi, and that the install matches it: {_INSTALL}"
+        )
+    return CupyBackend(place=cupy.cuda.runtime.getDevice())
+
+
+def named(kind: str, number: int | None) -> CupyBackend | None:
+    current = default()
+    if kind not in ("cuda", "gpu") or (number or 0) >= _count():
+        return None
+    return current if number is None else CupyBackend(place=number)
+
+
+def devices() -> list[str]:
+    properties = cupy.cuda.runtime.getDeviceProperties
+    return [f"cuda:{i} {properties(i)['name'].decode()}" for i in range(_count())]
+
+
+def _count() -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return 0
