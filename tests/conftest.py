@@ -37,6 +37,12 @@ class Library:
     def __call__(self, array):
         return None if array is None else self.convert(np.array(array))
 
+    @property
+    def backend(self):
+        """What `backend=` calls this library and device."""
+        on_a_card = self.name == "torch" and self(np.zeros(1)).is_cuda
+        return "torch:cuda" if on_a_card else self.name
+
     def stored(self, *arrays):
         """The values that the library holds, which is float32's for JAX without x64."""
         return [None if array is None else host(self(array)).copy() for array in arrays]

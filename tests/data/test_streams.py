@@ -37,7 +37,7 @@ def test_host_batches_go_to_the_chosen_backend(xp, rng):
     if xp.name == "strict":
         pytest.skip("has no name")
     X, y = noisy_plane(rng)
-    fit = xpreg.fit_batches(in_batches(50, X, y), backend=xp.name)
+    fit = xpreg.fit_batches(in_batches(50, X, y), backend=xp.backend)
     assert xp.owns(fit.coef)
     assert_same_plane(fit, exact(X, y))
 

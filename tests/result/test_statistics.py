@@ -33,7 +33,7 @@ def test_different_columns_refuse_to_merge(pd, rng):
 def test_resuming_from_a_file(xp, rng, tmp_path):
     X, y = noisy_plane(rng)
     SufficientStats.from_batches(in_batches(40, X[:120], y[:120])).save(tmp_path / "part.npz")
-    saved = xpreg.load(tmp_path / "part.npz", backend=None if xp.name == "strict" else xp.name)
+    saved = xpreg.load(tmp_path / "part.npz", backend=None if xp.name == "strict" else xp.backend)
     fit = saved.updated(X[saved.n_rows :], y[saved.n_rows :]).fit()
     assert_same_plane(fit, exact(X, y))
     assert_close(fit.stderr, xpreg.fit(X, y).stderr)

@@ -54,7 +54,7 @@ def test_any_backend_saves_and_loads(xp, rng, tmp_path):
     fit.save(tmp_path / "fit.npz")
     assert_close(xpreg.load(tmp_path / "fit.npz").stderr, fit.stderr, 0)
     if xp.name != "strict":
-        assert xp.owns(xpreg.load(tmp_path / "fit.npz", backend=xp.name).coef)
+        assert xp.owns(xpreg.load(tmp_path / "fit.npz", backend=xp.backend).coef)
 
 
 def test_the_file_is_small(rng, tmp_path):

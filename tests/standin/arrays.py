@@ -3,6 +3,7 @@
 import operator
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -131,6 +132,10 @@ class ndarray:
 
     def __init__(self, values, device):
         self.values, self.device = values, device
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.values.ctypes.data)
 
     # Views
 

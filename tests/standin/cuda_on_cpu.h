@@ -24,14 +24,11 @@ static pthread_barrier_t within_block, between_blocks;
 
 inline void __syncthreads() { pthread_barrier_wait(&within_block); }
 
-template <class To, class From> To same_bits(From from) {
-    To to;
-    memcpy(&to, &from, sizeof to);
-    return to;
+inline double __longlong_as_double(long long bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
-
-#define __longlong_as_double same_bits<double, long long>
-#define __uint_as_float same_bits<float, unsigned>
 
 template <class... Arguments, size_t... positions>
 void call(void (*kernel)(Arguments...), void **arguments, std::index_sequence<positions...>) {

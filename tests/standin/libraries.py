@@ -1,5 +1,6 @@
 """cuBLAS, cuSOLVER and NVRTC as CuPy offers them, with the traps that it leaves in them."""
 
+import ctypes
 import threading
 from contextlib import contextmanager
 
@@ -61,6 +62,27 @@ def syrk(trans, a, out, alpha=1.0, beta=0.0):
         G[upper] = alpha * (A.T @ A)[upper] + (beta and beta * G[upper])
     ledger.launched("syrk", A, G, summed_rows=len(A))
     return out
+
+
+def _at(address, shape, steps):
+    """The doubles there, with `steps` from one to the next along each axis."""
+    first = np.ctypeslib.as_array((ctypes.c_double * 1).from_address(address))
+    return np.lib.stride_tricks.as_strided(first, shape, [8 * step for step in steps])
+
+
+def dgemm_strided_batched(
+    handle, transa, transb, m, n, k, alpha, A, lda, stride_a, B, ldb, stride_b, beta, C, ldc,
+    stride_c, count,
+):  # fmt: skip
+    """C = A Bᵀ, for matrices that are stored by columns."""
+    scalars = _at(alpha, (), ()), _at(beta, (), ())
+    if (transa, transb, *scalars) != (0, 1, 1, 0) or min(lda, ldc) < m or ldb < n or count < 1:
+        raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
+    A, B = _at(A, (count, m, k), (stride_a, 1, lda)), _at(B, (count, n, k), (stride_b, 1, ldb))
+    C = _at(C, (count, m, n), (stride_c, 1, ldc))
+    with np.errstate(all="ignore"):
+        C[...] = A @ B.mT
+    ledger.launched("panel", A, C, summed_rows=k)
 
 
 class RawKernel:

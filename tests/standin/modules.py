@@ -82,7 +82,7 @@ def install():
     for name in [name for name in sys.modules if name.split(".")[0] in ("cupy", "cupyx")]:
         del sys.modules[name]
 
-    stream = SimpleNamespace(synchronize=lambda: None)
+    stream = SimpleNamespace(synchronize=lambda: None, record=lambda stream: None)
     _add_module("cupy", **top)
     _add_module("cupy.linalg", **linalg)
     _add_module("cupy.fft", **fft)
@@ -91,9 +91,16 @@ def install():
         "cupy.cuda",
         Device=Device,
         Stream=SimpleNamespace(ptds=stream),
+        Event=lambda disable_timing: stream,
         get_current_stream=lambda: stream,
     )
-    _add_module("cupy.cuda.device", Device=Device)
+    _add_module("cupy.cuda.device", Device=Device, get_cublas_handle=arrays.current_device)
+    _add_module(
+        "cupy.cuda.cublas",
+        CUBLAS_OP_N=0,
+        CUBLAS_OP_T=1,
+        dgemmStridedBatched=libraries.dgemm_strided_batched,
+    )
     _add_module(
         "cupy.cuda.runtime",
         getDevice=arrays.current_device,

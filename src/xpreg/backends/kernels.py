@@ -54,6 +54,8 @@ def inner(backend: Backend, /, A: Array, B: Array) -> Array:
     """AᵀB, a sum over rows. Either may be a vector."""
     if backend.on_host or backend.traced or A.shape[0] <= ROWS_IN_A_SUM:
         return (A.T if A.ndim == 2 else A) @ B
+    if A.ndim == B.ndim == 2 and A.shape[1] > B.shape[1]:  # The left one may be copied.
+        return backend.inner(B, A).T
     xp, n_parts = backend.xp, A.shape[0] // ROWS_IN_A_SUM
     whole = n_parts * ROWS_IN_A_SUM
     left, right = (xp.reshape(M[:whole, ...], (n_parts, ROWS_IN_A_SUM, -1)) for M in (A, B))

@@ -5,6 +5,7 @@ Rows and results lie on the device, and the small arguments on the host. Nothing
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -28,6 +29,7 @@ class Runtime(Protocol):
     @property
     def xp(self) -> Any: ...
 
+    def scope(self) -> AbstractContextManager[object]: ...
     def zeros(self, *shape: int) -> Native: ...
     def from_host(self, array: HostArray) -> Native: ...
     def to_host(self, array: Native) -> HostArray: ...
@@ -93,8 +95,8 @@ class FusedKernels:
 
     def count_weights(self, weights: Native) -> Native:
         program, n_rows = Program.for_columns("count_weights", 1), len(weights)
-        n_blocks, block_rows = program.cut(n_rows, 1, 3 * tiling.THREADS)
-        parts, weights = self.runtime.zeros(n_blocks * tiling.THREADS, 3), _matrix(weights)
+        n_blocks, block_rows = program.cut(n_rows, 1, 3 * program.threads)
+        parts, weights = self.runtime.zeros(n_blocks * program.threads, 3), _matrix(weights)
         layout = tiling.layout(None, None, weights, n_rows, block_rows)
         self.runtime.launch(program, "count_weights", n_blocks, weights, layout, parts)
         return self._total(program, parts)[0]
@@ -113,9 +115,9 @@ class FusedKernels:
         """Of the last `width` columns' Gram matrix: the `wanted` block, and a diagonal."""
         arrays, size = _matrices(rows), 1 + len(shift)
         matrix = np.zeros((size, 0)) if matrix is None else matrix
-        n_rows, n_derived, n_groups = len(arrays[0]), matrix.shape[1], tiling.n_groups(width)
+        n_rows, n_derived = len(arrays[0]), matrix.shape[1]
         program = Program.for_columns("products", size + n_derived)
-        n_sums = _packed_position(0, width)
+        n_groups, n_sums = program.n_groups(width), width * (width + 1) // 2
         n_blocks, block_rows = program.cut(n_rows, size, n_groups * n_sums)
         parts = self.runtime.zeros(n_blocks * n_groups, n_sums)
         self.runtime.launch(
@@ -142,7 +144,7 @@ class FusedKernels:
         while True:
             n_runs, n_columns = -(-len(parts) // _RUN), parts.shape[1]
             totals = self.runtime.xp.empty((2 * n_runs, n_columns), dtype=np.float64)
-            n_blocks, sizes = -(-n_runs * n_columns // tiling.THREADS), (*parts.shape, _RUN)
+            n_blocks, sizes = -(-n_runs * n_columns // program.threads), (*parts.shape, _RUN)
             self.runtime.launch(
                 program, "add_parts", n_blocks, parts, *map(np.int64, sizes), totals
             )

@@ -11,28 +11,33 @@ import numpy as np
 
 from xpreg.backends import kernels as generic
 from xpreg.backends.compiled import StoredRows
-from xpreg.backends.cuda.kernels import FusedKernels, gradient_columns
+from xpreg.backends.cuda.kernels import FusedKernels, Runtime, gradient_columns
 from xpreg.backends.cuda.tiling import Program
 from xpreg.backends.numpy import HOST
-from xpreg.errors import KernelWarning
+from xpreg.errors import KernelWarning, MissingDependencyError
 
 _TOLERANCE = 1e-12
 
 
 @functools.cache
 def is_usable(kernels: FusedKernels, program: Program) -> bool:
-    """Warns, once, where it is not."""
+    return passes(kernels.runtime, program.name, _trials(kernels, program))
+
+
+def passes(runtime: Runtime, name: str, trials: Iterator[tuple[Any, Any]]) -> bool:
+    """Whether each result is near its expected value. It warns where one is not."""
     try:
-        for actual, expected in _trials(kernels, program):
-            error = np.abs(kernels.runtime.to_host(actual) - expected)
-            if not np.all(error <= _TOLERANCE * np.max(np.abs(expected))):
-                raise ArithmeticError("its sums differ from the generic kernel's")
-    except MemoryError:
+        with runtime.scope():
+            for actual, expected in trials:
+                error = np.abs(runtime.to_host(actual) - expected)
+                if not np.all(error <= _TOLERANCE * np.max(np.abs(expected))):
+                    raise ArithmeticError("its sums differ from the generic kernel's")
+    except (MemoryError, MissingDependencyError):
         raise
     except Exception as error:  # A compiler or a driver may raise anything.
         warnings.warn(
-            f"The CUDA kernel {program.name!r} fails on {kernels.runtime}: {error}. The generic "
-            "kernel takes its place, which is as accurate but slower.",
+            f"The CUDA kernel {name!r} fails on {runtime}: {error}. Another takes its place, "
+            "which is as accurate but slower.",
             KernelWarning,
             stacklevel=2,
         )
@@ -41,7 +46,7 @@ def is_usable(kernels: FusedKernels, program: Program) -> bool:
 
 
 def _trials(kernels: FusedKernels, program: Program) -> Iterator[tuple[Any, Any]]:
-    """Results, each with its expected value. The rows fill more than two tiles."""
+    """The rows fill more than two tiles."""
     random, n_rows = np.random.default_rng(0), 2 * program.tile_rows + 3
     weights = random.integers(5, size=n_rows).astype(np.float32)
     if program.name == "count_weights":

@@ -12,7 +12,9 @@ from xpreg.backends.arrays import HostArray
 
 Name: TypeAlias = Literal["products", "gradient", "count_weights"]
 
-THREADS, _LOADS, _RESIDENT_BLOCKS = 256, 16, 2
+#: The threads in a block, the values that each fetches at once, and the blocks on a multiprocessor.
+#: Wide tiles need many warps, to have registers for all their sums.
+_NARROW_BLOCK, _WIDE_BLOCK, _MOST_NARROW = (128, 16, 4), (512, 12, 1), 36
 #: The widths that a tile is compiled for. Rows so far apart fall in different banks of memory.
 _PITCHES = (4, 12, 20, 28, 36, 60, 84, 108, 124)
 MOST_COLUMNS = _PITCHES[-1]
@@ -41,22 +43,31 @@ class Program(NamedTuple):
 
     @property
     def options(self) -> tuple[str, ...]:
-        sizes = {
-            "THREADS": THREADS,
-            "LOADS": _LOADS,
-            "RESIDENT_BLOCKS": _RESIDENT_BLOCKS,
-            "PITCH": self.pitch,
-        }
+        names = "THREADS", "LOADS", "RESIDENT_BLOCKS", "PITCH"
+        sizes = zip(names, (*self._block, self.pitch), strict=True)
         # Compensated sums need every operation rounded as it is written.
-        return ("--std=c++17", "--fmad=false", *(f"-D{name}={n}" for name, n in sizes.items()))
+        return ("--std=c++17", "--fmad=false", *(f"-D{name}={size}" for name, size in sizes))
+
+    @property
+    def _block(self) -> tuple[int, int, int]:
+        return _NARROW_BLOCK if self.pitch <= _MOST_NARROW else _WIDE_BLOCK
+
+    @property
+    def threads(self) -> int:
+        return self._block[0]
 
     @property
     def threads_per_column(self) -> int:
-        return THREADS // self.pitch
+        return self.threads // self.pitch
 
     @property
     def tile_rows(self) -> int:
-        return _LOADS * self.threads_per_column
+        return self._block[1] * self.threads_per_column
+
+    def n_groups(self, width: int) -> int:
+        """Of warps, each of which sums all cells of a Gram matrix."""
+        side = -(-width // _CELL)
+        return max(1, self.threads // _WARP // (side * (side + 1) // 2))
 
     def cut(self, n_rows: int, n_columns: int, n_sums: int) -> tuple[int, int]:
         """The number of blocks, which write `n_sums` each, and of the rows in each."""
@@ -68,12 +79,6 @@ class Program(NamedTuple):
 @functools.cache
 def _text(name: str) -> str:
     return (resources.files(__package__) / "c" / f"{name}.cuh").read_text(encoding="utf-8")
-
-
-def n_groups(width: int) -> int:
-    """Of warps, each of which sums all cells of a Gram matrix."""
-    side = -(-width // _CELL)
-    return max(1, THREADS // _WARP // (side * (side + 1) // 2))
 
 
 def struct(*fields: int) -> HostArray:

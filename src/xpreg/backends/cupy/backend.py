@@ -17,7 +17,8 @@ from xpreg.backends import kernels
 from xpreg.backends.arrays import HostArray, Namespace
 from xpreg.backends.base import MEBIBYTE, NativeBackend
 from xpreg.backends.cuda import FusedKernels, Program
-from xpreg.backends.cuda.tiling import THREADS
+from xpreg.backends.cuda.self_check import passes
+from xpreg.backends.cupy import gram
 from xpreg.backends.cupy.namespace import NAMESPACE
 from xpreg.backends.cupy.upload import upload
 from xpreg.errors import MissingDependencyError
@@ -44,6 +45,10 @@ class CupyBackend(NativeBackend):
     @property
     def fused(self) -> FusedKernels:
         return FusedKernels(self)
+
+    @property
+    def block_bytes(self) -> int:
+        return _block_bytes(self.place)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -86,7 +91,7 @@ class CupyBackend(NativeBackend):
 
     def launch(self, program: Program, function: str, n_blocks: int, *arguments: Any) -> None:
         with self.scope():
-            _kernel(self.place, program, function)((n_blocks,), (THREADS,), arguments)
+            _kernel(program, function)((n_blocks,), (program.threads,), arguments)
 
     def take_rows(self, array: cupy.ndarray, rows: cupy.ndarray) -> cupy.ndarray:
         return array[rows]
@@ -94,7 +99,7 @@ class CupyBackend(NativeBackend):
     def augment(self, X: cupy.ndarray, y: cupy.ndarray, shift: cupy.ndarray) -> cupy.ndarray:
         # Writing in place crosses the device's memory once, where the default does so twice.
         d = X.shape[1]
-        Z = cupy.empty((X.shape[0], 1 + d + y.shape[1]), shift.dtype)
+        Z = gram.aligned(X.shape[0], 1 + d + y.shape[1], shift.dtype)
         Z[:, 0] = 1
         cupy.subtract(X, shift[:d], out=Z[:, 1 : 1 + d])
         cupy.subtract(y, shift[d:], out=Z[:, 1 + d :])
@@ -103,6 +108,12 @@ class CupyBackend(NativeBackend):
     def with_last_columns(self, Z: cupy.ndarray, values: cupy.ndarray) -> cupy.ndarray:
         Z[:, Z.shape[1] - values.shape[1] :] = values
         return Z
+
+    def gram(self, Z: cupy.ndarray) -> cupy.ndarray:
+        if Z.size == 0 or Z.dtype != np.float64:
+            return super().gram(Z)
+        panelled = Z.shape[1] <= gram.MOST_PANELLED and _panels_work(self)
+        return gram.by_panels(Z) if panelled else gram.by_syrk(Z)
 
     def cholesky(self, matrix: cupy.ndarray) -> cupy.ndarray | None:
         # Without this, a failed factorisation comes back as if it were valid.
@@ -126,9 +137,20 @@ class CupyBackend(NativeBackend):
 
 
 @functools.cache
-def _kernel(device: int, program: Program, function: str) -> cupy.RawKernel:
-    """CuPy keeps what it compiles on disk."""
+def _kernel(program: Program, function: str) -> cupy.RawKernel:
+    """CuPy compiles it for each device, and keeps the result on disk."""
     return cupy.RawKernel(program.source, function, program.options)
+
+
+@functools.cache
+def _panels_work(backend: CupyBackend) -> bool:
+    return passes(backend, "panels", gram.panel_trials())
+
+
+@functools.cache
+def _block_bytes(device: int) -> int:
+    """A product over more rows leaves less of a large card idle at its end."""
+    return min(int(cupy.cuda.Device(device).mem_info[1]) // 64, 1024 * MEBIBYTE)
 
 
 def of(array: cupy.ndarray) -> CupyBackend:

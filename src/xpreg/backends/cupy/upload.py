@@ -1,6 +1,8 @@
-"""Upload at the link's rate, which needs pinned memory and more than one core to fill it."""
+"""Upload at the link's rate, which needs pinned memory and several cores to fill it."""
 
 from __future__ import annotations
+
+import itertools
 
 import cupy
 import cupyx
@@ -9,8 +11,9 @@ import numpy as np
 from xpreg.backends import threads
 from xpreg.backends.arrays import HostArray
 
-#: Each worker fills a pinned buffer of this size while the others' are on their way.
+#: Each worker has two pinned buffers of this size, and fills one while the other is on its way.
 _PIECE_BYTES = 8 << 20
+_MOST_WORKERS = 8
 
 
 def upload(array: HostArray) -> cupy.ndarray:
@@ -24,15 +27,29 @@ def upload(array: HostArray) -> cupy.ndarray:
     cupy.cuda.get_current_stream().synchronize()
     source, target = (array.reshape(-1), copy.reshape(-1)) if array.flags.forc else (array, copy)
     size = max(1, _PIECE_BYTES * len(source) // source.nbytes)
-
-    def send(start: int) -> None:
-        piece, stream = source[start : start + size], cupy.cuda.Stream.ptds
-        with copy.device:
-            pinned = cupyx.empty_pinned(piece.shape, piece.dtype)
-            np.copyto(pinned, piece)
-            target[start : start + size].set(pinned, stream)
-            stream.synchronize()
-
     starts = range(0, len(source), size)
-    threads.map_reduce(send, starts, lambda *_: None, _PIECE_BYTES, uses_blas=False)
+    n_workers = min(_MOST_WORKERS, len(starts))
+
+    def send(worker: int) -> None:
+        with copy.device:
+            _send(source, target, starts[worker::n_workers], size)
+
+    threads.map_reduce(send, range(n_workers), lambda *_: None, 2 * _PIECE_BYTES, uses_blas=False)
     return copy
+
+
+def _send(source: HostArray, target: cupy.ndarray, starts: range, size: int) -> None:
+    stream, shape = cupy.cuda.Stream.ptds, (size, *source.shape[1:])
+    buffers = [
+        (cupyx.empty_pinned(shape, source.dtype), cupy.cuda.Event(disable_timing=True))
+        for _ in starts[:2]
+    ]
+    try:
+        for start, (buffer, sent) in zip(starts, itertools.cycle(buffers)):
+            piece = source[start : start + size]
+            sent.synchronize()
+            np.copyto(buffer[: len(piece)], piece)
+            target[start : start + size].set(buffer[: len(piece)], stream)
+            sent.record(stream)
+    finally:
+        stream.synchronize()

@@ -18,13 +18,13 @@ typedef double Share[2][2][2];
 /* Add the products over four rows. `left` and `right` point to the first row's 16 columns. */
 FUNCTION void add_four_rows(Share sums, const double *left, const double *right) {
     const int lane = threadIdx.x % 32;
-#if __CUDA_ARCH__ >= 800 && !defined(NO_TENSOR_CORES)
+#if __CUDA_ARCH__ >= 800
     /* The same on the tensor cores, in full float64. They take one value from each lane. */
     const int own = lane % 4 * PITCH + lane / 4;
     const double upper = left[own], lower = left[own + 8];
     UNROLLED(b, 2) {
         const double value = right[own + 8 * b];
-#if __CUDA_ARCH__ >= 900 && !defined(SMALL_MMA)
+#if __CUDA_ARCH__ >= 900
         asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
                      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                      : "+d"(sums[0][b][0]), "+d"(sums[0][b][1]), "+d"(sums[1][b][0]), "+d"(sums[1][b][1])
@@ -144,6 +144,7 @@ KERNEL products(const char *X, const char *y, const char *weights, const Layout 
                 store_scores(tile + size, n_derived - 1, wanted.leverage_power, noise);
                 __syncthreads();
             }
+#pragma unroll 4
             for (int row = 4 * group; row < TILE_ROWS; row += 4 * n_groups) {
                 const double *first = tile + row * PITCH + size + n_derived - width;
                 UNROLLED(i, CELLS_PER_WARP) {

@@ -27,15 +27,14 @@ struct Layout {
     Strides X, y, weights;
 };
 
-FUNCTION double as_double(Bits bits, double) { return __longlong_as_double((Size)bits); }
-
-FUNCTION double as_double(Bits bits, float) { return __uint_as_float((unsigned)bits); }
-
-/* Float16: move its fields into a double's, and make up for the exponents' biases. */
-FUNCTION double as_double(Bits bits, unsigned short) {
-    const bool is_finite = (bits & 0x7c00) != 0x7c00;
-    const Bits moved = (bits & 0x8000) << 48 | (bits & 0x7fff) << 42 | (is_finite ? 0 : 0x7ffull << 52);
-    return __longlong_as_double((Size)moved) * 0x1p1008;
+/* Move a narrower float's fields into a double's, and make up for the exponents' biases. Unlike a
+ * cast, this needs no header for float16, and keeps subnormals where the compiler flushes them.
+ */
+template <int size, int fraction> FUNCTION double widened(Bits bits) {
+    const Bits sign = 1ull << (size - 1), exponent = sign - (1ull << fraction);
+    const Bits not_finite = (bits & exponent) == exponent ? 0x7ffull << 52 : 0;
+    const Bits moved = (bits & sign) << (64 - size) | (bits & (sign - 1)) << (52 - fraction);
+    return __longlong_as_double((Size)(moved | not_finite)) * (size == 16 ? 0x1p1008 : 0x1p896);
 }
 
 struct Reader {
@@ -90,11 +89,11 @@ struct Reader {
     /* Call `use(load, value)` for each of this thread's rows. Past `height` the values are zero. */
     template <class Use> FUNCTION void each(Use use) const {
         if (size == 8) {
-            UNROLLED(load, LOADS) use(load, as_double(fetched[load], double()));
+            UNROLLED(load, LOADS) use(load, __longlong_as_double((Size)fetched[load]));
         } else if (size == 4) {
-            UNROLLED(load, LOADS) use(load, as_double(fetched[load], float()));
+            UNROLLED(load, LOADS) use(load, widened<32, 23>(fetched[load]));
         } else if (size == 2) {
-            UNROLLED(load, LOADS) use(load, as_double(fetched[load], (unsigned short)0));
+            UNROLLED(load, LOADS) use(load, widened<16, 10>(fetched[load]));
         } else if (column == 0) {
             UNROLLED(load, LOADS) use(load, has_row(load) ? 1.0 : 0.0);
         }
