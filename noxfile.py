@@ -30,6 +30,7 @@ xpreg.plot.line(fit, X, y).figure.savefig("line.png")
 
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
+CUDA_SOURCE = "tests/backends/cuda/test_kernels.py"
 WARNINGS = "-Wall -Wextra -Werror"
 
 
@@ -86,22 +87,44 @@ def no_compiler(session):
 
 @nox.session
 def sanitizers(session):
-    """The compiled kernels under GCC's address and undefined-behaviour sanitizers."""
+    """The compiled kernels and the CUDA source on threads, under GCC's sanitizers."""
     session.install("-e", ".[test]")
     flags = {"CC": "gcc", "CFLAGS": f"{SANITIZERS} {WARNINGS}", "LDFLAGS": SANITIZERS}
     env, options = build_apart(session, **flags)
-    runtimes = (
-        session.run("gcc", f"-print-file-name={name}", silent=True, external=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    )
+
+    def runtime(sanitizer):
+        return " ".join(
+            session.run("gcc", f"-print-file-name={name}", silent=True, external=True).strip()
+            for name in (sanitizer, "libstdc++.so")
+        )
+
     # Python frees little at exit, and its own allocator would hide the ends of small buffers.
     env |= {
-        "LD_PRELOAD": " ".join(runtimes),
+        "LD_PRELOAD": runtime("libasan.so"),
+        "CXX": "g++",
+        "CXXFLAGS": flags["CFLAGS"],
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc",
     }
     require_kernels(session, "compiled", env)
-    pytest(session, *options, "--capture=sys", "tests/backends/compiled", env=env)
+    pytest(session, *options, "--capture=sys", "tests/backends/compiled", CUDA_SOURCE, env=env)
+    # A barrier that is missing shows as a race.
+    env = {
+        "LD_PRELOAD": runtime("libtsan.so"),
+        "TSAN_OPTIONS": "halt_on_error=1",
+        "CXX": "g++",
+        "CXXFLAGS": "-fsanitize=thread",
+    }
+    pytest(session, "--capture=sys", CUDA_SOURCE, "-k", "700", env=env)
+
+
+@nox.session
+def standin(session):
+    """CuPy's backend on a stand-in on the CPU, and the CUDA source through NVRTC. Linux only."""
+    session.install("-e", ".[test,standin]")
+    on_standin = "--standin", "--require-gpu", "--dist=worksteal"
+    pytest(session, *on_standin, "tests", "-m", "gpu", "-k", "not (jax or torch)")
+    pytest(session, *on_standin, "tests/routes", "-k", "drawn", "--on=cupy:1", "--cases=0:200")
 
 
 @nox.session
@@ -125,9 +148,11 @@ def torch(session):
 @nox.session
 @nox.parametrize("cuda", [12, 13])
 def gpu(session, cuda):
-    """The tests on CuPy and on JAX's GPU, which must be there."""
-    session.install("-e", f".[test,cuda{cuda}]", f"jax[cuda{cuda}]")
-    session.run("python", "-m", "pytest", "-q", "-m", "gpu", "--require-gpu", *session.posargs)
+    """The tests of CuPy, JAX and PyTorch on a GPU, which must be there."""
+    session.install("-e", f".[test,cuda{cuda}]", f"jax[cuda{cuda}]", "torch")
+    pytest(session, "--dist=worksteal", "tests", "-m", "gpu", "--require-gpu")
+    for backend in ("cupy", "jax:gpu", "torch:cuda"):
+        pytest(session, "--dist=worksteal", "tests/routes", "-k", "drawn", f"--on={backend}")
 
 
 @nox.session(python="3.11")
@@ -182,3 +207,4 @@ def quick_benchmarks(session):
     """Every benchmark at a tiny size, to check that it runs."""
     session.install("-e", ".[test]")
     session.run("python", "-m", "benchmarks", "--quick", "--output", "build/quick")
+    session.run("python", "-m", "benchmarks", "gpu", "--quick", "--output", "build/quick")

@@ -12,10 +12,6 @@ import psutil
 def _gauge(backend):
     """A function that gives the bytes in use, once all that is free has been given back."""
     gc.collect()
-    if backend == "cupy":
-        pool = sys.modules["cupy"].get_default_memory_pool()
-        pool.free_all_blocks()
-        return pool.total_bytes
     if backend == "jax" and (device := sys.modules["jax"].devices()[0]).platform != "cpu":
         return lambda: device.memory_stats()["bytes_in_use"]
     if sys.platform == "linux":

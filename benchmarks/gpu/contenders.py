@@ -89,7 +89,7 @@ CONTENDERS = {
     "xpreg, weights": (_weighted, SHAPES),
     "xpreg, refined": (partial(_xpreg, solver=xpreg.ClosedForm(refine=True)), SHAPES[:2]),
     "xpreg, HC3": (partial(_xpreg, cov_type="HC3"), SHAPES[:2]),
-    FROM_HOST: (_from_host, SHAPES[:2]),
+    FROM_HOST: (_from_host, SHAPES),
     "xpreg on JAX": (_on_jax, SHAPES),
     "xpreg on PyTorch": (_on_torch, SHAPES),
     "cuML": (_cuml, SHAPES),

@@ -6,7 +6,7 @@ import pytest
 import xpreg
 from tests.support import assert_close, assert_same_plane, conditioned, host, noisy_plane
 from xpreg import backends
-from xpreg.backends import Backend, base
+from xpreg.backends import Backend, base, kernels
 
 
 @pytest.fixture(params=["override", "default"])
@@ -76,6 +76,38 @@ def test_rows_and_segments(call, rng):
     assert_close(call("slice_rows", values, range(3, 40, 7)), values[3::7], 0)
     kept = call("rows_worth_keeping", segments > 1)
     assert kept is None or np.array_equal(kept, np.flatnonzero(segments > 1))
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 65])
+def test_segments_without_rows_sum_to_zero(call, rng, n):
+    values, segments = rng.integers(99, size=(n, 2)).astype(float), 2 * rng.integers(1, 3, size=n)
+    assert_close(call("segment_sum", values, segments, 6), np.eye(6)[segments].T @ values, 0)
+
+
+def test_cluster_sums_are_repeatable(xp, rng):
+    (X, y), groups = noisy_plane(rng, 30_000), rng.integers(5, size=30_000)
+    fits = [xpreg.fit(xp(X), xp(y), cov_type="cluster", groups=groups) for _ in range(3)]
+    assert len({fit.covariance_estimate.roots.tobytes() for fit in fits}) == 1
+
+
+@pytest.mark.parametrize("n", [21, 60, 67])
+def test_a_long_product_in_parts(call, rng, monkeypatch, n):
+    monkeypatch.setattr(kernels, "ROWS_IN_A_SUM", 20)
+    A, B = (rng.integers(99, size=(n, width)).astype(float) for width in (5, 2))
+    for left, right in (A, B), (B, A), (A[:, 0], B), (A, B[:, 0]), (A[:, :0], B):
+        assert_close(call("inner", left, right), left.T @ right, 0)
+
+
+@pytest.mark.parametrize("shape", [(40, 9, 4), (40, 4, 9), (40, 1, 1)])
+def test_a_stack_at_once(xp, rng, shape):
+    backend, stack = backends.of(xp(np.zeros(1))), rng.normal(size=shape)
+    stack[0], stack[1, :, 0], units = 0, 0, np.geomspace(1e-250, 1e250, shape[2])
+    stack[2, :, -1] = stack[2, :, 0]
+    with backend.scope():
+        R = host(kernels.stacked_qr_r(backend, backend.from_host(stack * units))) / units
+    assert not np.tril(R, -1).any()
+    assert_close(R.mT @ R, stack.mT @ stack, 0, 1e-13)
+    assert_close(abs(R[3:]), abs(np.linalg.qr(stack[3:], mode="r")), 0, 1e-13)
 
 
 def _scaled_sums(backend, stack, nothing, factor):

@@ -8,7 +8,7 @@ import pandas as pd
 from ml_dtypes import bfloat16
 
 LEVELS = ["unused", "weightless", "a", "b", "c"]
-ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream"]
+ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream", "shards"]
 FRAMES = [
     "pandas",
     "Polars",
@@ -68,7 +68,12 @@ def draw_options(rng, backend=None):
         o["cov_type"] = "classical"
     o["categories"] &= source in FRAMES and n >= 40
     o["missing"] &= source not in ("lstsq", "estimator")
-    holds_bfloat16 = ["Fortran", "stream", *["array", "lstsq"] * ("cupy" not in o["backend"])]
+    holds_bfloat16 = [
+        "Fortran",
+        "stream",
+        "shards",
+        *["array", "lstsq"] * ("cupy" not in o["backend"]),
+    ]
     if o["dtype"] == "bfloat16" and source not in holds_bfloat16:
         o["dtype"] = "float16"
     if o["dtype"] == "float16" and source in ("sparse", "Polars", "Polars chunks", *FILES):
@@ -77,6 +82,8 @@ def draw_options(rng, backend=None):
         o["dtype"] = "float64"
     if o["backend"] == "strict" and (source not in ("array", "lstsq") or "16" in o["dtype"]):
         o["backend"] = "numpy"
+    if source == "shards" and (backend or o["backend"]) not in ("numpy", "jax"):
+        o["source"] = "Fortran"
     if o["rank"] == "rounded copy":
         coarse = o["dtype"] == "int64" or o["offset"] != "none" or n < 40
         o["rank"] = "copy" if coarse or o["loss"] != "squared" else o["rank"]

@@ -76,12 +76,24 @@ def fit(case, folder):
         y = dd.from_pandas(pd.Series(y) if y.ndim == 1 else pd.DataFrame(y), npartitions=2)
     elif source == "array":
         X, y, w = (_on_backend(o["backend"], part) for part in (X, y, w))
+    elif source == "shards":
+        X, y = _sharded(X), _sharded(y)
     elif source == "Polars chunks":
         parts = [part for (part,) in _batches(_polars(X))]
         X = pytest.importorskip("polars").concat(parts, rechunk=False)
     elif source != "pandas":
         X = {"Fortran": np.asfortranarray, "sparse": sparse.csc_array, "Polars": _polars}[source](X)
     return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)
+
+
+def _sharded(array):
+    """On four devices, along each axis whose length is even."""
+    import jax
+
+    mesh = jax.make_mesh((2, 2), ("rows", "columns"), devices=jax.devices("cpu")[:4])
+    axes = [None if n % 2 else name for name, n in zip(mesh.axis_names, array.shape, strict=False)]
+    with jax.enable_x64(True):
+        return jax.device_put(array, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes)))
 
 
 def _polars(frame):

@@ -10,7 +10,7 @@ from xpreg.backends.arrays import (
     Operand,
     UserArray,
 )
-from xpreg.backends.base import MEBIBYTE, Backend
+from xpreg.backends.base import MEBIBYTE, Backend, Shard
 from xpreg.backends.numpy import HOST
 from xpreg.backends.registry import (
     NAMES,
@@ -21,9 +21,11 @@ from xpreg.backends.registry import (
     differentiate,
     fetch,
     foreign_scope,
+    gathered,
     move,
     named,
     of,
+    shards,
     to_host,
 )
 
@@ -39,6 +41,7 @@ __all__ = [
     "Mask",
     "Namespace",
     "Operand",
+    "Shard",
     "UserArray",
     "algebra",
     "chosen",
@@ -47,8 +50,10 @@ __all__ = [
     "differentiate",
     "fetch",
     "foreign_scope",
+    "gathered",
     "move",
     "named",
     "of",
+    "shards",
     "to_host",
 ]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -19,11 +19,20 @@ if TYPE_CHECKING:
     from xpreg.backends.cuda import FusedKernels
 
 MEBIBYTE = 1 << 20
+#: Columns of Z: 512 features, the constant and a few targets.
+_MOST_ON_HOST = 520
 
 
 @functools.cache
 def _namespace(module: str) -> Namespace:
     return cast(Namespace, importlib.import_module(module))
+
+
+class Shard(NamedTuple):
+    """Some rows of an array that lies on several devices, and where to compute on them."""
+
+    rows: range
+    backend: Backend
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,24 @@ class Backend:
         """The array's own memory as NumPy's, where that takes no copy."""
         return None
 
+    def shards(self, array: Any) -> list[Shard]:
+        """All rows in order, if the array lies on several devices. `slice_rows` gives each."""
+        return []
+
+    def join_shards(self, like: Any, results: Sequence[tuple[range, Any]]) -> Any:
+        """The results for each of `shards(like)`, as one array that is sharded as its rows are."""
+        raise NotImplementedError
+
+    def is_on_mesh(self, array: Any) -> bool:
+        """Whether it lies on several devices, or is traced as if it did."""
+        return False
+
+    def partitioned(
+        self, function: Callable[..., execution.T], *arrays: Any, by_rows: bool = False
+    ) -> execution.T:
+        """`function(*arrays)`, in a trace that may span several devices."""
+        return function(*arrays)
+
     def synchronize(self, array: Array) -> None:
         """Wait until `array` has been computed."""
 
@@ -174,4 +201,4 @@ class NativeBackend(Backend):
     """A library that xpreg knows: the host takes its small algebra."""
 
     def small_on_host(self, size: int) -> bool:
-        return self.on_host or size <= 512
+        return self.on_host or size <= _MOST_ON_HOST

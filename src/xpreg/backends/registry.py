@@ -13,7 +13,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpreg.backends.arrays import Array, HostArray
-from xpreg.backends.base import Backend
+from xpreg.backends.base import Backend, Shard
 from xpreg.backends.numpy import HOST
 from xpreg.errors import InputError, InputTypeError, MissingDependencyError
 from xpreg.imports import loaded
@@ -86,6 +86,19 @@ def of(array: object) -> Backend | None:
     if "float64" not in xp.__array_namespace_info__().dtypes(device=device):
         raise InputTypeError(f"xpreg computes in float64, which {device} lacks. Move the arrays.")
     return Backend(xp.__name__, device)
+
+
+def shards(value: object) -> list[Shard]:
+    """Those of an array that lies on several devices. Anything else has none."""
+    home = None if type(value) is np.ndarray or "jax" not in sys.modules else of(value)
+    return [] if home is None else home.shards(value)
+
+
+def gathered(array: Any) -> Array:
+    """An array that has shards, on one of their devices."""
+    home = of(array) or HOST
+    with home.scope():
+        return home.slice_rows(array, range(array.shape[0]))
 
 
 def common(*values: object) -> Backend:

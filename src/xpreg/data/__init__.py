@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from xpreg import backends
 from xpreg.data import dask
 from xpreg.data.blocks import Fused, Override
 from xpreg.data.combining import reduce_pairwise
@@ -13,6 +14,7 @@ from xpreg.data.memory import Reading, open_rows, require_target
 from xpreg.data.partitions import Partitions
 from xpreg.data.rows import Rows
 from xpreg.data.schema import EPSILON, ROUNDOFF, Schema, listing
+from xpreg.data.shards import Cuts, Shards
 from xpreg.data.source import Mapped, Source
 from xpreg.data.streams import Stream
 from xpreg.progress import SILENT, Progress
@@ -22,6 +24,7 @@ __all__ = [
     "ROUNDOFF",
     "Column",
     "Counts",
+    "Cuts",
     "Fused",
     "Mapped",
     "Override",
@@ -46,8 +49,10 @@ def open_source(
     reading: Reading,
     progress: Progress = SILENT,
 ) -> Source:
-    """Arguments in memory or on Dask, as a source."""
+    """Arguments in memory, on several devices or on Dask, as a source."""
     require_target(y)
     if dask.is_collection(X):
         return Partitions(X, y, weights, groups, reading)
+    if backends.shards(X) and not reading.trace:
+        return Shards(X, y, weights, groups, reading, progress)
     return open_rows(X, y, weights, groups, reading=reading, progress=progress)

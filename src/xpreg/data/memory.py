@@ -9,7 +9,7 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, to_host
-from xpreg.data import dask, frames, levels, totals
+from xpreg.data import dask, frames, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
@@ -42,6 +42,11 @@ class Reading:
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop'; got {self.missing!r}.")
+
+    @property
+    def trace(self) -> Backend | None:
+        """`backend`, if its arrays are symbolic."""
+        return self.backend if isinstance(self.backend, Backend) and self.backend.traced else None
 
     def following(self, first: Rows) -> Reading:
         """For further parts of the same source."""
@@ -111,6 +116,40 @@ def require_target(y: object) -> None:
         raise InputTypeError("y is None. Pass the target values, one for each row of X.")
 
 
+def length(value: Any) -> int | None:
+    if shape := getattr(value, "shape", None):
+        return int(shape[0])
+    return len(value) if hasattr(value, "__len__") and shape is None else None
+
+
+def require_lengths(lengths: dict[str, int | None]) -> None:
+    for name, own in lengths.items():
+        if own not in (None, lengths["X"]):
+            raise InputError(f"X has {lengths['X']} rows but {name} has {own}. Lengths must agree.")
+
+
+def sliceable(name: str, value: Any) -> Any:
+    """`value`, checked, as something whose rows can be sliced."""
+    if value is None or dask.is_collection(value):
+        return value
+    if name == "groups":
+        return value if row_labels(value) is not None else _plain_labels(value)
+    if frames.is_frame(value) or getattr(value, "ndim", 0) > 2 or backends.shards(value):
+        return value
+    table = open_array(name, value)
+    if isinstance(value, list | tuple) or names.column_names(value):
+        return value
+    return table.array if isinstance(table, Dense) else table.read(range(table.n_rows))
+
+
+def _plain_labels(groups: Any) -> Any:
+    labels, missing = open_groups(groups)
+    if missing.any():
+        labels = labels.astype(object)
+        labels[missing] = None
+    return labels
+
+
 def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
     """Several named targets are matched by name, as features are."""
     if like is None or like.target_names is None or like.n_targets == 1:
@@ -122,6 +161,9 @@ def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
     if frames.is_frame(value):
         return frames.Frame(name, value, columns, new_levels=reading.declared_levels)
     table = open_array(name, value, columns)
+    if backends.shards(value):  # A trace takes it as it lies. Otherwise rows are on one device.
+        trace = reading.trace
+        table = Dense(value, trace) if trace else Dense(backends.gathered(value), table.home)
     if reading.differentiable or type(table) is not Dense:
         return table
     if table.home.traced:
@@ -145,10 +187,7 @@ def _first_coding(X: Table, reading: Reading) -> Table:
 
 def _check_shapes(tables: dict[str, Table], n_labels: int | None, like: Schema | None) -> None:
     X = tables["X"]
-    lengths = {name: table.n_rows for name, table in tables.items()} | {"groups": n_labels}
-    for name, length in lengths.items():
-        if length not in (None, X.n_rows):
-            raise InputError(f"X has {X.n_rows} rows but {name} has {length}. Lengths must agree.")
+    require_lengths({name: table.n_rows for name, table in tables.items()} | {"groups": n_labels})
     for name, table in tables.items():
         if table.n_columns == 0:
             raise InputError(f"{name} is empty: it has no columns.")
@@ -203,8 +242,8 @@ def _schema(
         dtype = wider(dtype, y.dtype or backend.integer_result)
     if like is not None:
         return replace(like, roundoff=X.roundoff, dtype=dtype)
-    n_targets, flat, names = (1, True, None) if y is None else (y.n_columns, y.flat, y.columns)
-    return Schema(X.roundoff, X.columns, n_targets, flat, feature_names(names), dtype)
+    n_targets, flat, columns = (1, True, None) if y is None else (y.n_columns, y.flat, y.columns)
+    return Schema(X.roundoff, X.columns, n_targets, flat, feature_names(columns), dtype)
 
 
 def _refuse_totals(rows: Rows, given: dict[str, Any]) -> None:

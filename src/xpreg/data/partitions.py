@@ -7,15 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from xpreg.data import dask, frames, names
-from xpreg.data.alignment import Mismatches, row_labels
+from xpreg.data import dask
+from xpreg.data.alignment import Mismatches
 from xpreg.data.combining import T, reduce_pairwise
-from xpreg.data.groups import open_groups
-from xpreg.data.memory import ROLES, Reading, open_rows
+from xpreg.data.memory import ROLES, Reading, open_rows, sliceable
 from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema
 from xpreg.data.source import Source
-from xpreg.data.tables import Dense, open_array
 from xpreg.errors import InputError, located
 
 _UNKNOWN_LEVELS = "__UNKNOWN_CATEGORIES__"
@@ -23,14 +21,10 @@ _UNKNOWN_LEVELS = "__UNKNOWN_CATEGORIES__"
 
 class Partitions(Source):
     def __init__(self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading) -> None:
-        if groups is not None and not dask.is_collection(groups) and row_labels(groups) is None:
-            groups = _plain_labels(groups)
         if reading.like is not None:
             X = needed_columns(X, reading.like)
         given = dict(zip(ROLES, (X, y, weights, groups), strict=True))
-        named = {
-            name: _sliceable(name, value) for name, value in given.items() if value is not None
-        }
+        named = {name: sliceable(name, value) for name, value in given.items() if value is not None}
         samples = [dask.sample(named[name]) if name in named else None for name in given]
         declared = reading.declared_levels or reading.like is None
         empty = open_rows(*samples, reading=replace(reading, declared_levels=declared))
@@ -93,21 +87,3 @@ def needed_columns(X: Any, schema: Schema) -> Any:
     wanted = {column.name for column in schema.columns}
     kept = [name for name in X.columns if str(name) in wanted]
     return X[kept] if len(kept) == len(wanted) < len(X.columns) else X
-
-
-def _plain_labels(groups: Any) -> Any:
-    labels, missing = open_groups(groups)
-    if missing.any():
-        labels = labels.astype(object)
-        labels[missing] = None
-    return labels
-
-
-def _sliceable(name: str, value: Any) -> Any:
-    """`value`, checked, as something whose rows can be sliced."""
-    if dask.is_collection(value) or frames.is_frame(value) or name == "groups":
-        return value
-    table = open_array(name, value)
-    if isinstance(value, list | tuple) or names.column_names(value):
-        return value
-    return table.array if isinstance(table, Dense) else table.read(range(table.n_rows))

@@ -50,6 +50,7 @@ class Rows(Source):
     n_dropped: int = 0
     progress: Progress = field(default=SILENT)
 
+    at_hand: ClassVar[bool] = True
     in_memory: ClassVar[bool] = True
 
     def __len__(self) -> int:

@@ -33,8 +33,9 @@ class Source(ABC):
     backend: Backend
     home: Backend
     schema: Schema
-    #: Whether all rows are one part, at hand. Then another pass costs only its arithmetic, the
-    #: counts cost no pass, and no result has to be merged with another.
+    #: Whether another pass costs only its arithmetic.
+    at_hand: ClassVar[bool] = False
+    #: Whether all rows are one part. Then the counts cost no pass, and no result has to be merged.
     in_memory: ClassVar[bool] = False
 
     @property

@@ -14,7 +14,7 @@ from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.combining import T, reduce_pairwise
 from xpreg.data.gathering import Gathering, is_worth_gathering
 from xpreg.data.groups import open_groups
-from xpreg.data.memory import ROLES, Reading, open_rows, require_target
+from xpreg.data.memory import ROLES, Reading, length, open_rows, require_target
 from xpreg.data.rows import Rows
 from xpreg.data.schema import feature_names, listing
 from xpreg.data.source import Source
@@ -174,10 +174,10 @@ class Stream(Source):
         given = dict(zip(ROLES, (*batch, None, None), strict=False))
         X, y, weights, groups = dask.in_memory(given).values()
         require_target(y)
-        if _length(X) == 0 == _length(y):
+        if length(X) == 0 == length(y):
             return None
         if self._groups is not None:
-            groups = self._groups.select(slice(first_row, first_row + (_length(X) or 0)))
+            groups = self._groups.select(slice(first_row, first_row + (length(X) or 0)))
         numbering = batch.numbering if isinstance(batch, Batch) else None
         rows = open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
         if rows.X.columns and not rows.schema.columns:
@@ -198,12 +198,6 @@ class Stream(Source):
                 "It must give the same rows each time it is iterated."
             )
         self._n_rows = n_rows
-
-
-def _length(value: Any) -> int | None:
-    if shape := getattr(value, "shape", None):
-        return int(shape[0])
-    return len(value) if hasattr(value, "__len__") and shape is None else None
 
 
 def _gathered(parts: Iterator[_Part]) -> Iterator[_Part]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -143,6 +144,8 @@ class Dense(Table):
         super().__init__(array.shape, _float_name(home.dtype_name(array)))
         self.array, self.home = array, home
         self.in_place = is_readable(array)
+        if home.is_on_mesh(array):  # A compiler would gather it whole for each slice.
+            self.read_bytes = sys.maxsize
 
     def on_host(self) -> Table:
         if (view := self.home.host_view(self.array)) is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, UserArray
@@ -16,6 +16,8 @@ from xpreg.design import Block
 from xpreg.errors import InputError
 from xpreg.losses import Loss, Squared
 from xpreg.solve import Problem, RidgePenalty
+
+T = TypeVar("T")
 
 _SQUARED = Squared()
 
@@ -31,9 +33,8 @@ def cost(
     loss: Loss = _SQUARED,
 ) -> UserArray:
     """J = Σ weightᵢ · loss(coef · xᵢ + intercept, yᵢ) + ½ alpha ‖coef‖², summed over targets."""
-    at = _Arguments(coef, intercept, X, y, sample_weight, Problem(True, RidgePenalty(alpha), loss))
-    with at.backend.scope():
-        return at.result(at.algebra.xp.sum(at.costs()))
+    problem = Problem(True, RidgePenalty(alpha), loss)
+    return _evaluate(_cost, problem, X, y, sample_weight, coef, intercept)
 
 
 def gradient(
@@ -47,28 +48,51 @@ def gradient(
     loss: Loss = _SQUARED,
 ) -> tuple[UserArray, UserArray]:
     """(dJ/dcoef, dJ/dintercept) for the J of `cost`, derived by hand."""
-    at = _Arguments(coef, intercept, X, y, sample_weight, Problem(True, RidgePenalty(alpha), loss))
-    with at.backend.scope():
-        rows = at.gradients()
-        rows = rows[0, :] if at.source.schema.single_target else rows
-        return at.result(rows[..., 1:]), at.result(rows[..., 0])
+    problem = Problem(True, RidgePenalty(alpha), loss)
+    return _evaluate(_gradient, problem, X, y, sample_weight, coef, intercept)
 
 
 def log_likelihood(
     coef: Any, intercept: Any, noise_variance: Any, X: Any, y: Any, *, sample_weight: Any = None
 ) -> UserArray:
     """log L = −(n/2) log(2πσ²) − J/σ² + ½ Σ log weightᵢ, summed over targets."""
-    at = _Arguments(coef, intercept, X, y, sample_weight, Problem(), noise_variance)
-    targets = at.source.schema.target_names
-    variances = names.vector_by_name("noise_variance", noise_variance, targets)
-    with at.backend.scope():
-        xp, variance = at.algebra.xp, at.parameter(variances)
-        shaped = tuple(variance.shape) in ((), (at.source.schema.n_targets,))
-        if not shaped or not (at.backend.traced or xp.all(variance > 0)):
-            raise InputError("noise_variance must be positive: one number, or one for each target.")
-        n_obs, log_weight = at.source.reduce(_observation_kernel)
-        each = 0.5 * (log_weight - n_obs * xp.log(2 * math.pi * variance)) - at.costs() / variance
-        return at.result(xp.sum(each))
+    parameters = coef, intercept, noise_variance
+    return _evaluate(_log_likelihood, Problem(), X, y, sample_weight, *parameters)
+
+
+def _evaluate(function: Callable[..., T], problem: Problem, *arguments: Any) -> T:
+    """`function` of the `_Arguments`, and of any further ones."""
+    home = backends.common(*arguments)
+
+    def on_arrays(X: Any, y: Any, weights: Any, coef: Any, intercept: Any, *more: Any) -> T:
+        at = _Arguments(home, problem, X, y, weights, coef, intercept)
+        with at.backend.scope():
+            return function(at, *more)
+
+    return home.partitioned(on_arrays, *arguments)
+
+
+def _cost(at: _Arguments) -> UserArray:
+    return at.result(at.algebra.xp.sum(at.costs()))
+
+
+def _gradient(at: _Arguments) -> tuple[UserArray, UserArray]:
+    rows = at.gradients()
+    rows = rows[0, :] if at.source.schema.single_target else rows
+    return at.result(rows[..., 1:]), at.result(rows[..., 0])
+
+
+def _log_likelihood(at: _Arguments, noise_variance: Any) -> UserArray:
+    variances = names.vector_by_name(
+        "noise_variance", noise_variance, at.source.schema.target_names
+    )
+    xp, variance = at.algebra.xp, at.parameter(variances)
+    shaped = tuple(variance.shape) in ((), (at.source.schema.n_targets,))
+    if not shaped or not (at.backend.traced or xp.all(variance > 0)):
+        raise InputError("noise_variance must be positive: one number, or one for each target.")
+    n_obs, log_weight = at.source.reduce(_observation_kernel)
+    each = 0.5 * (log_weight - n_obs * xp.log(2 * math.pi * variance)) - at.costs() / variance
+    return at.result(xp.sum(each))
 
 
 def _observation_kernel(backend: Backend, block: Block) -> tuple[Array, Array]:
@@ -84,9 +108,15 @@ def _n_slopes(coef: Any) -> int:
 
 class _Arguments:
     def __init__(
-        self, coef: Any, intercept: Any, X: Any, y: Any, weights: Any, problem: Problem, *more: Any
+        self,
+        home: Backend,
+        problem: Problem,
+        X: Any,
+        y: Any,
+        weights: Any,
+        coef: Any,
+        intercept: Any,
     ) -> None:
-        home = backends.common(X, y, weights, coef, intercept, *more)
         reading = Reading(None if home is HOST else home, differentiable=True)
         source = open_source(X, y, weights, reading=reading).for_model(intercept=True)
         if source.schema.has_levels and _n_slopes(coef) == source.schema.n_features + 1:

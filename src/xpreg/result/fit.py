@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from xpreg.backends import HOST, Backend, UserArray
+from xpreg.backends import HOST, Array, Backend, UserArray
 from xpreg.data import Rows, Schema, dask
 from xpreg.data.files.paths import PathLike
 from xpreg.data.memory import require_target
@@ -312,13 +313,16 @@ class Fit:
         if dask.is_collection(X) and sample_weight is None:
             lower, upper = (functools.partial(self._one_end, end, level, kind) for end in (0, 1))
             return predictor.lazily(lower, X, "lower"), predictor.lazily(upper, X, "upper")
-        rows, new = predictor.open(X, weights=sample_weight), kind == "prediction"
-        with rows.backend.scope():
+
+        def ends(rows: Rows) -> list[Array]:
             half = critical * row_statistics.prediction_stderr(
-                self.distribution, rows, with_noise=new
+                self.distribution, rows, with_noise=kind == "prediction"
             )
             middle = rows.map_rows(predict_kernel, predictor.plane)
-            return predictor.per_row(rows, middle - half), predictor.per_row(rows, middle + half)
+            return [middle - half, middle + half]
+
+        low, high = predictor.each_row(ends, X, weights=sample_weight)
+        return low, high
 
     def _one_end(self, end: int, level: float, kind: str, X: Any) -> UserArray:
         return self.predict_interval(X, level, kind)[end]
@@ -327,10 +331,11 @@ class Fit:
         """The hat matrix's diagonal, for rows of the training data."""
         if dask.is_collection(X) and sample_weight is None:
             return self.predictor.lazily(self.leverage, X, "leverage")
-        rows = self._training_rows(X, None, sample_weight)
-        with rows.backend.scope():
-            leverages = row_statistics.leverage(self.distribution, rows)
-            return self.predictor.per_row(rows, leverages[:, 0])
+
+        def leverages(rows: Rows) -> Array:
+            return row_statistics.leverage(self.distribution, rows)[:, 0]
+
+        return self._of_training_rows(leverages, X, None, sample_weight)
 
     def studentized_residuals(
         self, X: Any, y: Any, *, sample_weight: Any = None, external: bool = False
@@ -340,16 +345,19 @@ class Fit:
         With `external`, each row's noise variance is estimated without that row.
         """
         require_target(y)
-        rows, distribution = self._training_rows(X, y, sample_weight), self.distribution
-        with rows.backend.scope():
-            residuals = rows.map_rows(residual_kernel, self.predictor.plane)
-            t = row_statistics.studentized(distribution, rows, residuals, external=external)
-            return self.predictor.per_row(rows, t)
 
-    def _training_rows(self, X: Any, y: Any, weights: Any) -> Rows:
+        def studentized(rows: Rows) -> Array:
+            residuals = rows.map_rows(residual_kernel, self.predictor.plane)
+            return row_statistics.studentized(self.distribution, rows, residuals, external=external)
+
+        return self._of_training_rows(studentized, X, y, sample_weight)
+
+    def _of_training_rows(
+        self, compute: Callable[[Rows], Array], X: Any, y: Any, weights: Any
+    ) -> UserArray:
         if weights is None and self.solution.counts.weighted:
             raise InputError("This fit is weighted. Pass these rows' weights as sample_weight.")
-        return self.predictor.open(X, y, weights)
+        return self.predictor.each_row(lambda rows: [compute(rows)], X, y, weights)[0]
 
     # Tables and files
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, UserArray, to_host
-from xpreg.data import Mapped, Reading, Rows, Schema, dask, open_rows, open_source
+from xpreg.data import Cuts, Mapped, Reading, Rows, Schema, dask, open_rows, open_source
 from xpreg.data.partitions import needed_columns
 from xpreg.data.schema import wider
 from xpreg.data.tables import Index
@@ -29,8 +30,22 @@ class Predictor:
     def predict(self, X: Any) -> UserArray:
         if dask.is_collection(X):
             return self.lazily(self.predict, X, "prediction")
-        rows = self.open(X)
-        return self.per_row(rows, rows.map_rows(predict_kernel, self.plane))
+        return self.each_row(lambda rows: [rows.map_rows(predict_kernel, self.plane)], X)[0]
+
+    def each_row(
+        self, compute: Callable[[Rows], list[Array]], X: Any, y: Any = None, weights: Any = None
+    ) -> list[UserArray]:
+        """Results for each row, as the caller gets them: sharded as X's rows, if those are."""
+
+        def over_part(numbering: range | None, X: Any, y: Any, weights: Any) -> list[UserArray]:
+            rows = self.open(X, y, weights, numbering)
+            with rows.backend.scope():
+                return [self.per_row(rows, values) for values in compute(rows)]
+
+        if backends.shards(X):
+            return Cuts(X, y=y, sample_weight=weights).map_rows(over_part)
+        whole = functools.partial(over_part, None)
+        return self._backend_for(X).partitioned(whole, X, y, weights, by_rows=True)
 
     def score(self, X: Any, y: Any, weights: Any) -> float:
         source = open_source(X, y, weights, reading=self.reading(X))

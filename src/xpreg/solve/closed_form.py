@@ -104,7 +104,7 @@ class ClosedForm(Solver):
             return None
         wanted = self.refine
         if wanted is None:
-            wanted = source.in_memory and refine.is_worthwhile(source, system)
+            wanted = source.at_hand and refine.is_worthwhile(source, system)
         columns = system.reduced.factor.schema.columns
         return refine.refine(source.recoded(columns), system) if wanted else None
 

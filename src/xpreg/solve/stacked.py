@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 from xpreg import backends
 from xpreg.arguments import require_number
 from xpreg.backends import HOST, Array, Backend, UserArray
-from xpreg.data import EPSILON, ROUNDOFF, dask, frames, integers, kinds
+from xpreg.data import EPSILON, ROUNDOFF, Cuts, Reading, dask, frames, integers, kinds, open_source
 from xpreg.data.alignment import Mismatches
+from xpreg.data.memory import require_target
 from xpreg.data.schema import wider
 from xpreg.errors import InputError, InputTypeError
+from xpreg.solve.closed_form import ClosedForm
+from xpreg.solve.penalty import RidgePenalty
+from xpreg.solve.problem import Problem
 from xpreg.solve.stacked_newton import solve_kernel
 
 
@@ -28,6 +33,51 @@ def lstsq(
     given = dask.in_memory({"X": X, "y": y, "sample_weight": sample_weight})
     Mismatches.of(given).require_one_order()
     X, y, sample_weight = given.values()
+    backend = backends.common(X, y, sample_weight, alpha)
+    solve = functools.partial(_solve, bool(fit_intercept))
+    if backend.traced or not backends.shards(X):
+        stacked = getattr(X, "ndim", 0) > 2
+        return backend.partitioned(solve, X, y, sample_weight, alpha, by_rows=stacked)
+    y, sample_weight = (
+        a if a is None or backends.of(a) else _numeric(HOST, a) for a in (y, sample_weight)
+    )
+    alpha = _numeric(HOST, alpha) if backends.of(alpha) else require_number("alpha", alpha)
+    require_target(y)
+    _check_shapes(X.shape + (1,) * (X.ndim == 1), y, sample_weight, np.shape(alpha))
+    if X.ndim <= 2:
+        return _solve_sharded(bool(fit_intercept), X, y, sample_weight, float(alpha))
+    cuts = Cuts(X, y=y, sample_weight=sample_weight)
+    coef, intercept = cuts.map_rows(lambda _, X, y, weights: solve(X, y, weights, alpha))
+    return coef, intercept
+
+
+def _solve_sharded(
+    fit_intercept: bool, X: Any, y: Any, weights: Any, alpha: float
+) -> tuple[UserArray, UserArray]:
+    """One problem, from its shards' factors."""
+    source = open_source(X, y, weights, reading=Reading(views=True))
+    schema, home = source.schema, source.home
+    try:
+        with source.scope():
+            solution = ClosedForm().solve(
+                source, Problem(fit_intercept, RidgePenalty(alpha)), False
+            )
+        answer = solution.coef.T, solution.intercept
+    except InputError:
+        answer = (
+            np.full((schema.n_targets, schema.n_features), np.nan),
+            np.full(schema.n_targets, np.nan),
+        )
+    with home.scope():
+        coef, intercept = (home.from_host(a[0] if schema.single_target else a) for a in answer)
+        return home.cast(coef, home.dtype(schema.dtype)), home.cast(
+            intercept, home.dtype(schema.dtype)
+        )
+
+
+def _solve(
+    fit_intercept: bool, X: Any, y: Any, sample_weight: Any, alpha: Any
+) -> tuple[UserArray, UserArray]:
     backend, own_roundoff = backends.common(X, y, sample_weight, alpha), _frame_roundoff(X)
     ridge = backends.of(alpha) is not None or require_number("alpha", alpha) > 0
     with backend.scope():
@@ -39,7 +89,7 @@ def lstsq(
         weights = None if sample_weight is None else _numeric(backend, sample_weight)
         alpha = _numeric(backend, alpha)
         X = X[:, None] if X.ndim == 1 else X
-        _check_shapes(X, y, weights, alpha)
+        _check_shapes(tuple(X.shape), y, weights, tuple(alpha.shape))
         names = [backend.dtype_name(X), backend.dtype_name(y)]
         names = [name if name in ROUNDOFF else backend.integer_result for name in names]
         (*stack, n_rows, d), targets = X.shape, y.shape[X.ndim - 1 :]
@@ -58,7 +108,7 @@ def lstsq(
         )
         roundoff = ROUNDOFF.get(backend.dtype_name(X), EPSILON)
         roundoff = roundoff if X_remainder is None else integers.ROUNDOFF
-        settings = {"fit_intercept": bool(fit_intercept), "roundoff": own_roundoff or (roundoff,)}
+        settings = {"fit_intercept": fit_intercept, "roundoff": own_roundoff or (roundoff,)}
         size, alpha = 16 * n_rows * d, alpha if ridge else None
         coef, intercept = backend.map_stack(solve_kernel, arrays, size, alpha, **settings)
         dtype = backend.dtype(wider(*names))
@@ -105,6 +155,8 @@ def _numeric(backend: Backend, value: Any) -> Array:
     value = kinds.unmask(value) if kinds.is_masked(value) else value
     if backends.of(value) in (None, HOST):
         value = np.asarray(value)
+    elif backends.shards(value) and not backend.traced:
+        value = backends.gathered(value)
     array: Array = backends.move(value, backend)
     name = backend.dtype_name(array)
     if "complex" in name or not any(kind in name for kind in ("float", "int", "bool")):
@@ -112,13 +164,15 @@ def _numeric(backend: Backend, value: Any) -> Array:
     return array
 
 
-def _check_shapes(X: Array, y: Array, weights: Array | None, alpha: Array) -> None:
-    rows = tuple(X.shape[:-1])
-    if X.ndim < 2 or 0 in X.shape[-2:]:
-        raise InputError(f"X must have shape (..., n, d) and not be empty; got {tuple(X.shape)}.")
-    if tuple(y.shape[: len(rows)]) != rows or y.ndim > X.ndim:
+def _check_shapes(
+    of_X: tuple[int, ...], y: Array, weights: Array | None, of_alpha: tuple[int, ...]
+) -> None:
+    rows = of_X[:-1]
+    if len(of_X) < 2 or 0 in of_X[-2:]:
+        raise InputError(f"X must have shape (..., n, d) and not be empty; got {of_X}.")
+    if tuple(y.shape[: len(rows)]) != rows or y.ndim > len(of_X):
         raise InputError(f"y must have shape {rows}, or one more axis; got {tuple(y.shape)}.")
     if weights is not None and tuple(weights.shape) != rows:
         raise InputError(f"sample_weight must have shape {rows}; got {tuple(weights.shape)}.")
-    if alpha.ndim:
-        raise InputError(f"alpha must be one number; got shape {tuple(alpha.shape)}.")
+    if of_alpha:
+        raise InputError(f"alpha must be one number; got shape {of_alpha}.")

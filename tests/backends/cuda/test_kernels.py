@@ -102,11 +102,25 @@ def test_subnormal_values_are_not_zeros(fused, rng, dtype):
     assert gram(fused, case).products[0, 1] == 50 * float(least)
 
 
+@pytest.mark.gpu
+def test_positions_past_32_bits(cupy, pytestconfig):
+    if pytestconfig.getoption("--standin") or cupy.cuda.Device().mem_info[0] < 12e9:
+        pytest.skip("needs a card with 12 GB free")
+    n, fused = 2**32 + 5, backends.named("cupy").fused
+    values = cupy.ones(n, "f2")
+    values[-3:] = 3
+    products, squares = on_host(fused.moments(StoredRows((values,), (values[::-1],), ()), [0, 0]))
+    assert products.tolist() == [[n, n + 6, n + 6], [n + 6, n + 24, n + 12]]
+    assert squares.tolist() == [n + 24]
+    del values
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
 @pytest.mark.parametrize("most_blocks", [1, 70])
 def test_long_sums_and_many_parts(fused, rng, monkeypatch, most_blocks):
     """One block starts its sums afresh on the way, and 70 take two rounds to add up."""
     monkeypatch.setattr(tiling, "_MOST_BLOCKS", most_blocks)
-    monkeypatch.setattr(tiling, "_VALUES_PER_SUM", 1)
+    monkeypatch.setattr(tiling, "_NARROW_BLOCK", tiling._NARROW_BLOCK._replace(values_per_sum=1))
     case = Case(rng, (34_000, 2, 1), weighted=False)
     assert_same_sums(gram(fused, case), generic_gram(case))
 

@@ -12,16 +12,25 @@ from xpreg.backends.arrays import HostArray
 
 Name: TypeAlias = Literal["products", "gradient", "count_weights"]
 
-#: The threads in a block, the values that each fetches at once, and the blocks on a multiprocessor.
+
+class _Block(NamedTuple):
+    threads: int
+    #: The values that each thread fetches at once.
+    loads: int
+    #: The blocks that share a multiprocessor.
+    resident: int
+    #: It reads at least so many values for each sum that it writes.
+    values_per_sum: int
+
+
 #: Wide tiles need many warps, to have registers for all their sums.
-_NARROW_BLOCK, _WIDE_BLOCK, _MOST_NARROW = (128, 16, 4), (512, 12, 1), 36
+_NARROW_BLOCK, _WIDE_BLOCK = _Block(128, 16, 4, 256), _Block(512, 12, 1, 64)
+_MOST_NARROW = 36
 #: The widths that a tile is compiled for. Rows so far apart fall in different banks of memory.
 _PITCHES = (4, 12, 20, 28, 36, 60, 84, 108, 124)
 MOST_COLUMNS = _PITCHES[-1]
 #: Enough to keep a large card busy to the end, and few enough that their sums take little room.
 _MOST_BLOCKS = 1056
-#: A block reads at least this many values for each sum that it writes.
-_VALUES_PER_SUM = 64
 _CELL, _WARP = 16, 32
 
 
@@ -44,17 +53,17 @@ class Program(NamedTuple):
     @property
     def options(self) -> tuple[str, ...]:
         names = "THREADS", "LOADS", "RESIDENT_BLOCKS", "PITCH"
-        sizes = zip(names, (*self._block, self.pitch), strict=True)
+        sizes = zip(names, (*self._block[:3], self.pitch), strict=True)
         # Compensated sums need every operation rounded as it is written.
         return ("--std=c++17", "--fmad=false", *(f"-D{name}={size}" for name, size in sizes))
 
     @property
-    def _block(self) -> tuple[int, int, int]:
+    def _block(self) -> _Block:
         return _NARROW_BLOCK if self.pitch <= _MOST_NARROW else _WIDE_BLOCK
 
     @property
     def threads(self) -> int:
-        return self._block[0]
+        return self._block.threads
 
     @property
     def threads_per_column(self) -> int:
@@ -62,7 +71,7 @@ class Program(NamedTuple):
 
     @property
     def tile_rows(self) -> int:
-        return self._block[1] * self.threads_per_column
+        return self._block.loads * self.threads_per_column
 
     def n_groups(self, width: int) -> int:
         """Of warps, each of which sums all cells of a Gram matrix."""
@@ -71,7 +80,7 @@ class Program(NamedTuple):
 
     def cut(self, n_rows: int, n_columns: int, n_sums: int) -> tuple[int, int]:
         """The number of blocks, which write `n_sums` each, and of the rows in each."""
-        rows = max(_VALUES_PER_SUM * n_sums // n_columns, -(-n_rows // _MOST_BLOCKS))
+        rows = max(self._block.values_per_sum * n_sums // n_columns, -(-n_rows // _MOST_BLOCKS))
         rows += -rows % self.tile_rows
         return max(1, -(-n_rows // rows)), rows
 

@@ -2,7 +2,7 @@
 
 from xpreg.data.dask.cutting import in_memory, partitions
 from xpreg.data.dask.mapping import map_rows
-from xpreg.data.dask.tasks import compute, is_collection, is_frame, opaque, sample
+from xpreg.data.dask.tasks import compute, is_collection, is_frame, opaque, sample, slice_rows
 
 __all__ = [
     "compute",
@@ -13,4 +13,5 @@ __all__ = [
     "opaque",
     "partitions",
     "sample",
+    "slice_rows",
 ]

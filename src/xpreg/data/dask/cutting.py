@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from xpreg import backends
 from xpreg.data.dask.shuffles import aligned_tasks
 from xpreg.data.dask.tasks import (
     compute,
@@ -85,4 +86,5 @@ def _join(parts: list[Any]) -> Any:
     from dask.array.dispatch import concatenate_lookup
 
     highest = max(parts, key=lambda part: getattr(part, "__array_priority__", 0))
-    return concatenate_lookup.dispatch(type(highest))(parts)
+    with (backends.of(highest) or backends.HOST).scope():
+        return concatenate_lookup.dispatch(type(highest))(parts)

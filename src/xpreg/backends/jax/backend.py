@@ -1,26 +1,27 @@
-"""JAX, on any of its devices."""
+"""JAX's backend, and the devices that it finds."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xpreg.backends.arrays import HostArray
-from xpreg.backends.base import MEBIBYTE, NativeBackend
+from xpreg.backends.base import MEBIBYTE, NativeBackend, Shard
 from xpreg.backends.execution import T
+from xpreg.backends.jax import sharding
+from xpreg.backends.jax.sharding import Native
 from xpreg.errors import InputTypeError
 
-#: One of JAX's arrays, or a tracer.
-Native: TypeAlias = Any
-
 _CPU_BLOCK_BYTES = 2 * MEBIBYTE
+#: Rows whose columns lie on several devices are brought together so many bytes at a time.
+_GATHERED_BYTES = 256 * MEBIBYTE
 
 
 @contextmanager
@@ -44,6 +45,9 @@ class JaxBackend(NativeBackend):
     module: str = "jax.numpy"
     callers_x64: bool = _setting("jax_enable_x64")
     callers_precision: str | None = _setting("jax_default_matmul_precision")
+    #: Whether the device is one of several that an array lies on. Then the host merges their
+    #: results, and what it gives back is bound to no device, so that it can meet that array.
+    in_mesh: bool = field(default=False, compare=False)
 
     differentiable: ClassVar[bool] = True
 
@@ -76,14 +80,25 @@ class JaxBackend(NativeBackend):
         return _CPU_BLOCK_BYTES if self.on_host else super().block_bytes
 
     def small_on_host(self, size: int) -> bool:
-        return not self.traced and super().small_on_host(size)
+        return not self.traced and (self.in_mesh or super().small_on_host(size))
 
-    def scope(self) -> AbstractContextManager[object]:
-        # A trace outlives this scope (its backward pass runs later), so it keeps the caller's x64.
-        return _configured(self.callers_x64 or not self.traced, "highest")
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        if self.traced:
+            # A trace outlives this scope (its backward pass runs later), so it keeps their x64.
+            with _configured(self.callers_x64, "highest"):
+                yield
+            return
+        device = jax.default_device(self.device) if self.in_mesh else nullcontext()
+        # Scalars and small results go up all the time, and are not what a caller's guard is for.
+        uploads = jax.transfer_guard_host_to_device("allow")
+        with float64_scope(), sharding.without_mesh(), device, uploads:
+            yield
 
-    def callers_scope(self) -> AbstractContextManager[object]:
-        return _configured(self.callers_x64, self.callers_precision)
+    @contextmanager
+    def callers_scope(self) -> Iterator[None]:
+        with _configured(self.callers_x64, self.callers_precision), sharding.callers_mesh():
+            yield
 
     def outside_trace(self) -> AbstractContextManager[object]:
         scope: AbstractContextManager[object] = jax.ensure_compile_time_eval()
@@ -96,31 +111,55 @@ class JaxBackend(NativeBackend):
 
     def from_host(self, array: HostArray) -> Native:
         with self.scope():
-            return jax.device_put(array, self.device)
+            return jax.device_put(array, None if self.in_mesh else self.device)
 
     def to_host(self, array: Native) -> HostArray:
-        return np.asarray(array)
+        return np.asarray(jax.device_get(array))
+
+    def all_to_host(self, arrays: Sequence[Native]) -> list[HostArray]:
+        return list(map(np.asarray, jax.device_get(arrays)))
 
     def host_view(self, array: Native) -> HostArray | None:
         whole = self.on_host and len(array.devices()) == 1
-        return np.asarray(array) if whole and array.dtype.kind != "V" else None
+        return self.to_host(array) if whole and array.dtype.kind != "V" else None
 
     def synchronize(self, array: Native) -> None:
         array.block_until_ready()
 
+    def shards(self, array: Native) -> list[Shard]:
+        if not sharding.is_sharded(array) or array.ndim == 0:
+            return []
+        shards, most = [], 1 + _GATHERED_BYTES * len(array) // max(1, array.nbytes)
+        for rows, device, whole in sharding.row_owners(array):
+            backend = replace(self, place=(device.platform, device.id))
+            starts = [0] if whole or not rows else range(0, len(rows), most)
+            shards += [Shard(rows if whole else rows[at : at + most], backend) for at in starts]
+        return shards
+
+    def join_shards(self, like: Native, results: Sequence[tuple[range, Native]]) -> Native:
+        with self.scope():
+            return sharding.joined_like(like, results)
+
+    def is_on_mesh(self, array: Native) -> bool:
+        return sharding.mesh_of(array) is not None
+
+    def partitioned(self, function: Callable[..., T], *arrays: Any, by_rows: bool = False) -> T:
+        result: T = (
+            sharding.partitioned(function, arrays, by_rows) if self.traced else function(*arrays)
+        )
+        return result
+
     def slice_rows(self, array: Native, rows: range) -> Native:
         if rows.step != 1:
             return self.take_rows(array, np.arange(rows.start, rows.stop, rows.step))
-        whole = len(rows) == array.shape[0]
-        return self._gathered(array if whole else _slice(array, rows.start, len(rows)))
+        if self.in_mesh and sharding.has_values(array) and array.devices() != {self.device}:
+            return sharding.rows_on(self.device, array, rows)
+        if len(rows) == array.shape[0]:
+            return array
+        return _slice(array, rows.start, len(rows))
 
     def take_rows(self, array: Native, rows: Native) -> Native:
-        return self._gathered(jnp.take(array, rows, axis=0, mode="clip"))
-
-    def _gathered(self, array: Native) -> Native:
-        """A block of a sharded array, on this one device."""
-        sharded = not isinstance(array, jax.core.Tracer) and len(array.devices()) > 1
-        return jax.device_put(array, self.device) if sharded else array
+        return jnp.take(array, rows, axis=0, mode="clip")
 
     def run(self, kernel: Callable[..., T], *arrays: Any, **settings: Any) -> T:
         result: T = _compiled(kernel, tuple(settings))(self, *arrays, **settings)
@@ -204,7 +243,11 @@ def _on(device: Any) -> JaxBackend:
 def of(array: Native) -> JaxBackend:
     if isinstance(array, jax.core.Tracer):
         return JaxBackend()
-    return _on(min(array.devices(), key=lambda device: device.id))
+    first = _on(min(array.devices(), key=lambda device: device.id))
+    if not sharding.is_sharded(array):
+        return first
+    sharding.require_addressable(array)
+    return replace(first, in_mesh=True)
 
 
 def default() -> JaxBackend:
