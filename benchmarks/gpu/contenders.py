@@ -12,9 +12,13 @@ import xpreg
 from benchmarks.report import BARE
 
 SHAPES = [(100_000_000, 10), (10_000_000, 100), (1_000_000, 1000)]
-MORE_SHAPES = [(30_000_000, 32), (4_000_000, 250), (2_000_000, 500), (100_000, 10)]
+#: CuPy's own least squares fails on those, and runs on a tenth of their rows.
+TENTHS = [(n // 10, d) for n, d in SHAPES]
+MORE_SHAPES = [*TENTHS, (30_000_000, 32), (4_000_000, 250), (2_000_000, 500), (100_000, 10)]
 PEAKS, FROM_HOST, LSTSQ = "the card's peaks", "xpreg, from the host", "cupy.linalg.lstsq"
 _SECONDS_FOR_ROUNDS = 1.0
+#: For the contenders that fit one. An intercept of exactly zero would always be refined.
+_INTERCEPT = 1000
 
 
 def make_problem(library, n, d):
@@ -36,6 +40,7 @@ def _to_host(array):
 
 
 def _xpreg(library, X, y, **options):
+    y = y + _INTERCEPT
     return lambda: xpreg.fit(X, y, **options).coef, (X, y)
 
 
@@ -93,7 +98,7 @@ CONTENDERS = {
     "xpreg on JAX": (_on_jax, SHAPES),
     "xpreg on PyTorch": (_on_torch, SHAPES),
     "cuML": (_cuml, SHAPES),
-    LSTSQ: (_lstsq, SHAPES[::-1]),
+    LSTSQ: (_lstsq, TENTHS + SHAPES),
 }
 
 

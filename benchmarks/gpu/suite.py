@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 
-from benchmarks.gpu.contenders import CONTENDERS, FROM_HOST, LSTSQ, PEAKS, SHAPES, append
+from benchmarks.gpu.contenders import CONTENDERS, FROM_HOST, LSTSQ, PEAKS, SHAPES, TENTHS, append
 from benchmarks.report import BARE, label, table, verdict
 
 SECONDS_EACH = 60
-#: The most time, over that of the bare equations and of CuPy's own least squares.
-_AGAINST_BARE, _AGAINST_LSTSQ = dict(zip(SHAPES, (0.6, 1, 1), strict=True)), 0.2
+#: The most time, over that of another contender.
+_LIMITS = {
+    **{(shape, BARE): limit for shape, limit in zip(SHAPES, (0.6, 1, 1), strict=True)},
+    **{(shape, LSTSQ): 0.2 for shape in SHAPES + TENTHS},
+}
 _LEAST_SHARE_OF_LINK = 0.8
 
 
@@ -35,13 +38,12 @@ def run(folder, quick, **process):
 
 
 def _targets(timed, peaks):
+    for (shape, name), limit in _LIMITS.items():
+        if (ours := timed.get((shape, "xpreg"))) and (theirs := timed.get((shape, name))):
+            ratio = ours["seconds"] / theirs["seconds"]
+            yield [label(shape), f"time of xpreg / {name}", *verdict(ratio, limit)]
     for shape in SHAPES:
-        ours, from_host = (timed.get((shape, name)) for name in ("xpreg", FROM_HOST))
-        for name, limit in (BARE, _AGAINST_BARE[shape]), (LSTSQ, _AGAINST_LSTSQ):
-            if ours and (theirs := timed.get((shape, name))):
-                ratio = ours["seconds"] / theirs["seconds"]
-                yield [label(shape), f"time of xpreg / {name}", *verdict(ratio, limit)]
-        if from_host and peaks:
+        if (from_host := timed.get((shape, FROM_HOST))) and peaks:
             ratio = from_host["seconds"] * peaks["link"] / from_host["bytes"]
             what = f"time of {FROM_HOST} / the link's"
             yield [label(shape), what, *verdict(ratio, 1 / _LEAST_SHARE_OF_LINK)]

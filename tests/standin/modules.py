@@ -90,7 +90,7 @@ def install():
     _add_module(
         "cupy.cuda",
         Device=Device,
-        Stream=SimpleNamespace(ptds=stream),
+        Stream=lambda non_blocking: stream,
         Event=lambda disable_timing: stream,
         get_current_stream=lambda: stream,
     )

@@ -120,6 +120,10 @@ class Backend:
     def from_host(self, array: HostArray) -> Array:
         return self.xp.asarray(array, device=self.device)
 
+    def reserve(self, array: HostArray) -> tuple[Array, Callable[[range], None]] | None:
+        """Room for it and a function that uploads some rows there, if uploads can overlap work."""
+        return None
+
     def to_host(self, array: Any) -> HostArray:
         return np.from_dlpack(array, device="cpu")
 

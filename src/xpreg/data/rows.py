@@ -14,7 +14,7 @@ import numpy as np
 from xpreg import backends
 from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, blas, cuda, threads, to_host
 from xpreg.backends.compiled import Kernels, StoredRows
-from xpreg.data import levels
+from xpreg.data import levels, uploads
 from xpreg.data.blocks import Fused, Override, even_size
 from xpreg.data.checks import check_values
 from xpreg.data.combining import T
@@ -25,6 +25,7 @@ from xpreg.data.reads import record_read
 from xpreg.data.schema import Schema
 from xpreg.data.source import LEAST_BLOCK_ROWS, Source
 from xpreg.data.tables import Dense, Index, Table, as_key
+from xpreg.data.uploads import Uploaded
 from xpreg.design import Block, Targets
 from xpreg.progress import SILENT, Progress
 
@@ -150,13 +151,17 @@ class Rows(Source):
     @property
     def _sliced_in_place(self) -> bool:
         tables = filter(None, self._nearest_tables())
-        in_place = all(type(table) is Dense and table.home == self.backend for table in tables)
+        in_place = all(
+            type(table) in (Dense, Uploaded) and table.home == self.backend for table in tables
+        )
         return in_place and isinstance(self.index, range)
 
     def _nearest_tables(self) -> tuple[Table, Table | None, Table | None]:
         """X, y and the weights. A fit may read them often, so it uploads them once."""
-        y, weights = (table and table.uploaded(self.backend) for table in (self.y, self.weights))
-        return self.X if y is None else self.X.uploaded(self.backend), y, weights
+        y, weights = (
+            table and uploads.nearest(table, self.backend) for table in (self.y, self.weights)
+        )
+        return self.X if y is None else uploads.nearest(self.X, self.backend), y, weights
 
     def read(self, index: Index | None = None, *, visited: int | None = None) -> Block:
         """`visited` is how many of the rows will be used, where that is not all of them."""

@@ -21,8 +21,6 @@ from xpreg.errors import InputError, InputTypeError
 
 #: Row numbers: a range, or an integer array on the host.
 Index: TypeAlias = range | Integers
-#: Of a device's free memory. The rest is left for the passes' blocks.
-_UPLOADED_SHARE = 0.7
 
 
 def as_key(rows: Index) -> slice | Integers:
@@ -50,7 +48,8 @@ class Table(ABC):
         self.n_columns = int(shape[1]) if len(shape) > 1 else 1
         self.flat = len(shape) == 1
         self.dtype = dtype
-        self._uploads: dict[Backend, Table | None] = {}
+        #: On devices, or None for one that has no room.
+        self.copies: dict[Backend, Table | None] = {}
 
     @property
     def roundoff(self) -> tuple[float, ...]:
@@ -93,28 +92,6 @@ class Table(ABC):
         """The rows as a matrix on `backend`, and their `remainder` if they may have one."""
         values = as_columns(backends.move(self.read(rows), backend))
         return values, backend.from_host(self.remainder(rows)) if self.long_columns else None
-
-    def uploaded(self, backend: Backend) -> Table:
-        """A copy on a device that has room for it, made once. Otherwise this table."""
-        if backend.on_host or backend.traced or not self.home.on_host or self.long_columns:
-            return self
-        if backend not in self._uploads:
-            values = self._upload(backend) if self.n_rows * self.n_columns else None
-            self._uploads[backend] = None if values is None else Dense(values, backend)
-        return self._uploads[backend] or self
-
-    def _upload(self, backend: Backend) -> Array | None:
-        row_bytes = self.n_columns * (4 if self.dtype == "float32" else 8)
-        # A read of any other table makes a copy, so it goes in blocks, which are then joined.
-        whole = type(self) is Dense and self.in_place
-        size = self.n_rows if whole else backend.block_bytes // row_bytes + 1
-        peak = self.n_rows * row_bytes * (1 if size >= self.n_rows else 2)
-        if peak > backend.block_bytes and peak > _UPLOADED_SHARE * backend.free_memory():
-            return None
-        spans = (range(self.n_rows)[start : start + size] for start in range(0, self.n_rows, size))
-        with self.home.scope(), backend.scope():
-            blocks = [backends.move(self.read(span), backend) for span in spans]
-            return blocks[0] if len(blocks) == 1 else backend.xp.concat(blocks)
 
     def pieces(self, rows: Index) -> tuple[HostArray, ...]:
         """The rows as vectors and matrices side by side, for the compiled kernels."""

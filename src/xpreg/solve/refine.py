@@ -12,7 +12,7 @@ from typing import cast
 from xpreg import compensated
 from xpreg.backends import Array, Backend
 from xpreg.backends.compiled import Kernels, StoredRows
-from xpreg.backends.cuda import FusedKernels, gradient_columns
+from xpreg.backends.cuda import FusedKernels
 from xpreg.compensated import Pair, SlicedMatrix
 from xpreg.data import EPSILON, ROUNDOFF, Fused, Override, Rows, Source
 from xpreg.design import Block
@@ -47,7 +47,7 @@ def is_cheap(source: Source) -> bool:
     if not isinstance(source, Rows):
         return False
     schema = source.schema
-    if source.compiled is None and not source.suits_fusion(gradient_columns(schema.n_features)):
+    if source.compiled is None and not source.suits_fusion(schema.n_features + 2):
         return False
     n_values = len(source) * (1 + schema.n_features) * schema.n_targets
     return schema.n_targets <= _FEW_TARGETS or n_values <= _AFFORDABLE_COMPILED
@@ -93,7 +93,7 @@ def refine(source: Source, system: System) -> Estimate | None:
     contraction = min(1.0, 16 * EPSILON * system.amplification**2)
     n_sums = math.prod(start.shape)
     override = Override(_compiled_gradient, _OPERATIONS * n_sums, n_sums)
-    fused = Fused(_compiled_gradient, "gradient", gradient_columns(d))
+    fused = Fused(_compiled_gradient, "gradient", d + 2)  # It takes one target at a time.
     previous = previous_move = math.inf
     for _ in range(_MOST_STEPS):
         arrays = shift, parameters

@@ -148,7 +148,7 @@ def test_outer_products_of_scores(fused, rng, shape, weighted, power):
     assert on_host(actual[1]) == count
 
 
-@shapes(lambda n, d, k: k < 9 and d + 3 <= MOST_COLUMNS)
+@shapes(lambda n, d, k: k < 9)
 def test_gradient(fused, rng, shape, weighted):
     case = Case(rng, shape, weighted)
     arrays = case.shift, parameters_for(case, rng)

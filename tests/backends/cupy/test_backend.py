@@ -49,6 +49,25 @@ def test_a_large_upload(backend, rng, monkeypatch, part, order):
     assert_close(backend.from_host(values), values, 0)
 
 
+@pytest.mark.parametrize("d", [3, 130])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha": xpreg.CrossValidation(2)},
+        {"solver": xpreg.PlainGradientDescent(1e-4, 2, 500, sampling="shuffle")},
+        {"cov_type": "cluster", "groups": np.arange(3000) % 300},
+    ],
+    ids=["plain", "folds", "shuffled", "clusters"],
+)
+def test_rows_that_arrive_as_they_are_read(backend, rng, monkeypatch, d, options):
+    monkeypatch.setattr("xpreg.backends.cupy.upload._PIECE_BYTES", 5000)
+    monkeypatch.setattr(type(backend), "block_bytes", 20_000)
+    X, y = noisy_plane(rng, 3000, d)
+    fit, expected = xpreg.fit(X, y, backend="cupy", **options), xpreg.fit(X, y, **options)
+    assert_same_plane(fit, expected, 1e-9)
+
+
 def test_every_program_passes_its_check(backend):
     programs = {
         cuda.Program.for_columns(name, n_columns)

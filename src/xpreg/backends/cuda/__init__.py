@@ -3,8 +3,8 @@
 Each overrides a kernel that is written on the array API, and a test holds the two together.
 """
 
-from xpreg.backends.cuda.kernels import FusedKernels, gradient_columns
+from xpreg.backends.cuda.kernels import FusedKernels
 from xpreg.backends.cuda.self_check import is_usable
 from xpreg.backends.cuda.tiling import MOST_COLUMNS, Name, Program
 
-__all__ = ["MOST_COLUMNS", "FusedKernels", "Name", "Program", "gradient_columns", "is_usable"]
+__all__ = ["MOST_COLUMNS", "FusedKernels", "Name", "Program", "is_usable"]

@@ -79,7 +79,7 @@ class FusedKernels:
     ) -> tuple[Native, Native, Native]:
         (X, y, weights), sums = _matrices(rows), []
         n_rows, d = X.shape
-        program = Program.for_columns("gradient", gradient_columns(d))
+        program = Program.for_columns("gradient", d + 2)
         parts_per_block = 2 * program.threads_per_column
         n_blocks, block_rows = program.cut(n_rows, d + 2, parts_per_block * (d + 2))
         for j in range(y.shape[1]):
@@ -151,11 +151,6 @@ class FusedKernels:
             if n_runs == 1:
                 return totals
             parts = totals
-
-
-def gradient_columns(n_features: int) -> int:
-    """The weights, X, one target and its weighted residual."""
-    return n_features + 3
 
 
 def _packed_position(i: Any, j: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpreg.backends import kernels as generic
 from xpreg.backends.compiled import StoredRows
-from xpreg.backends.cuda.kernels import FusedKernels, Runtime, gradient_columns
+from xpreg.backends.cuda.kernels import FusedKernels, Runtime
 from xpreg.backends.cuda.tiling import Program
 from xpreg.backends.numpy import HOST
 from xpreg.errors import KernelWarning, MissingDependencyError
@@ -65,7 +65,7 @@ def _trials(kernels: FusedKernels, program: Program) -> Iterator[tuple[Any, Any]
         return StoredRows(pieces[0], pieces[1], pieces[2] if weighted else ()), shift, Z
 
     if program.name == "gradient":
-        rows, shift, Z = block(program.pitch - gradient_columns(0), "f4", "C", weighted=True)
+        rows, shift, Z = block(program.pitch - 2, "f4", "C", weighted=True)
         parameters = random.normal(size=(len(shift), 1))
         residuals = Z[:, -1:] - Z[:, :-1] @ parameters
         high, _, rss = kernels.gradient(rows, shift, parameters, 0 * parameters)

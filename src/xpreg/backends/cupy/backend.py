@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -20,7 +20,7 @@ from xpreg.backends.cuda import FusedKernels, Program
 from xpreg.backends.cuda.self_check import passes
 from xpreg.backends.cupy import gram
 from xpreg.backends.cupy.namespace import NAMESPACE
-from xpreg.backends.cupy.upload import upload
+from xpreg.backends.cupy.upload import reserve, upload
 from xpreg.errors import MissingDependencyError
 
 _INSTALL = 'pip install "xpreg[cuda12]" or "xpreg[cuda13]"'
@@ -73,6 +73,10 @@ class CupyBackend(NativeBackend):
     def from_host(self, array: HostArray) -> cupy.ndarray:
         with self.device:
             return upload(np.asarray(array))
+
+    def reserve(self, array: HostArray) -> tuple[cupy.ndarray, Callable[[range], None]] | None:
+        with self.device:
+            return reserve(array) if array.flags.c_contiguous else None
 
     def to_host(self, array: cupy.ndarray) -> HostArray:
         with self.device:
