@@ -36,7 +36,8 @@ def fit(
     """Fit y ≈ X · coef + intercept.
 
     :param X: n rows by d columns, or one feature: an array of any backend, a list, a frame, a
-        sparse matrix, or a Dask array or frame. It is neither changed nor copied whole.
+        sparse matrix, or a Dask array or frame. It is never changed, and is copied whole only to
+        a device that has room.
     :param y: n values, or n rows by k targets.
     :param sample_weight: n weights, none negative. A row of weight zero is no observation.
     :param fit_intercept: whether to fit an intercept.
@@ -44,8 +45,9 @@ def fit(
         intercept; or a `CrossValidation` to choose it.
     :param loss: one of `xpreg.losses`.
     :param solver: by default `ClosedForm` for squared loss, else `GradientDescent`.
-    :param backend: "numpy", "cupy", "jax" or "torch" sends X there block by block, and results
-        live there. None computes where X lives, and on a CPU with NumPy's kernels.
+    :param backend: "numpy", "cupy", "jax" or "torch" sends X there, and results live there. A
+        device may follow, as in "torch:cuda:1". None computes where X lives, and on a CPU with
+        NumPy's kernels.
     :param cov_type: "classical", "HC0" to "HC3", or "cluster".
     :param groups: a label for each row, for ``cov_type="cluster"``.
     :param missing: "raise", or "drop" to leave out each row with a missing value.

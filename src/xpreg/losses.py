@@ -181,7 +181,7 @@ class Quantile(Loss):
 class Custom(Loss):
     """Any differentiable loss, as elementwise functions of (prediction, target).
 
-    Where `derivative` is left out, JAX supplies it.
+    Where `derivative` is left out, PyTorch supplies it for its tensors, and JAX for any other.
     """
 
     convex: ClassVar[bool] = False

@@ -153,8 +153,8 @@ class Backend:
         """`function(*arrays)`, in a trace that may span several devices."""
         return function(*arrays)
 
-    def synchronize(self, array: Array) -> None:
-        """Wait until `array` has been computed."""
+    def synchronize(self, array: Array | None = None) -> None:
+        """Wait until `array` has been computed, and any thread can see all work so far."""
 
     def dtype_name(self, array: Array) -> str:
         return str(array.dtype).rpartition(".")[2]

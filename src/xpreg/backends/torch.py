@@ -70,7 +70,7 @@ class TorchBackend(NativeBackend):
         shared = self.on_host and in_numpy and not array.is_neg()
         return self.to_host(array) if shared else None
 
-    def synchronize(self, array: torch.Tensor) -> None:
+    def synchronize(self, array: torch.Tensor | None = None) -> None:
         if self.place.type == "cuda":
             torch.cuda.synchronize(self.place)
 

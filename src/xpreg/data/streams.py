@@ -113,6 +113,11 @@ class Stream(Source):
             self._progress.advance(len(part.rows))
             return result
 
+        def compute_aside(part: _Part) -> T:
+            result = compute(part)
+            self.backend.synchronize()
+            return result
+
         running: Future[T] | None = None
         with ThreadPoolExecutor(1, thread_name_prefix="xpreg-stream") as worker:
             while True:
@@ -125,7 +130,8 @@ class Stream(Source):
                 if part is None:
                     return
                 if kept is not None:
-                    running = worker.submit(compute, kept)
+                    self.backend.synchronize()  # Each thread has its own queue on a device.
+                    running = worker.submit(compute_aside, kept)
                 else:
                     yield compute(part)
                 part = kept = None  # It may be a large copy, and the next is about to be made.

@@ -106,7 +106,6 @@ class Table(ABC):
         with self.home.scope():
             values = self.read(range(self.n_rows))
             copy = Dense(self.home.xp.asarray(values, copy=True), self.home)
-            self.home.synchronize(copy.array)  # Another thread, with its own queue, will read it.
         # Timing decides whether a copy is made, so it must be cut into the same blocks.
         copy.read_bytes, copy.in_place = self.read_bytes, self.in_place
         return copy

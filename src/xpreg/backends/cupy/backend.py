@@ -90,7 +90,7 @@ class CupyBackend(NativeBackend):
         pieces = np.split(joined, np.cumsum([array.size for array in arrays[:-1]]))
         return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
 
-    def synchronize(self, array: cupy.ndarray) -> None:
+    def synchronize(self, array: cupy.ndarray | None = None) -> None:
         self.device.synchronize()
 
     def launch(self, program: Program, function: str, n_blocks: int, *arguments: Any) -> None:

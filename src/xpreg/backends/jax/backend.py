@@ -123,8 +123,9 @@ class JaxBackend(NativeBackend):
         whole = self.on_host and len(array.devices()) == 1
         return self.to_host(array) if whole and array.dtype.kind != "V" else None
 
-    def synchronize(self, array: Native) -> None:
-        array.block_until_ready()
+    def synchronize(self, array: Native = None) -> None:
+        if array is not None:
+            array.block_until_ready()
 
     def shards(self, array: Native) -> list[Shard]:
         if not sharding.is_sharded(array) or array.ndim == 0:

@@ -27,21 +27,27 @@ FUNCTION void add_four_rows(Share sums, const double *left, const double *right)
 #if __CUDA_ARCH__ >= 900
         asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
                      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                     : "+d"(sums[0][b][0]), "+d"(sums[0][b][1]), "+d"(sums[1][b][0]), "+d"(sums[1][b][1])
+                     : "+d"(sums[0][b][0]), "+d"(sums[0][b][1]), "+d"(sums[1][b][0]),
+                       "+d"(sums[1][b][1])
                      : "d"(upper), "d"(lower), "d"(value));
 #else
         UNROLLED(a, 2) {
-            asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                         : "+d"(sums[a][b][0]), "+d"(sums[a][b][1])
-                         : "d"(a ? lower : upper), "d"(value));
+            asm volatile(
+                "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                : "+d"(sums[a][b][0]), "+d"(sums[a][b][1])
+                : "d"(a ? lower : upper), "d"(value));
         }
 #endif
     }
 #else
-    UNROLLED(row, 4) UNROLLED(a, 2) UNROLLED(b, 2) UNROLLED(c, 2) {
-        const double first = left[row * PITCH + 8 * a + lane / 4];
-        sums[a][b][c] = fma(first, right[row * PITCH + 8 * b + 2 * (lane % 4) + c], sums[a][b][c]);
-    }
+    UNROLLED(row, 4)
+        UNROLLED(a, 2)
+            UNROLLED(b, 2)
+                UNROLLED(c, 2) {
+                    const double first = left[row * PITCH + 8 * a + lane / 4];
+                    sums[a][b][c] =
+                        fma(first, right[row * PITCH + 8 * b + 2 * (lane % 4) + c], sums[a][b][c]);
+                }
 #endif
 }
 
@@ -56,16 +62,20 @@ struct Cell {
         int row = number % n_cells, column = 0;
         while (row > column) row -= ++column;
         top = 16 * row, left = 16 * column, group = number / n_cells;
-        UNROLLED(a, 2) UNROLLED(b, 2) UNROLLED(c, 2) sums[a][b][c] = 0;
+        UNROLLED(a, 2)
+            UNROLLED(b, 2)
+                UNROLLED(c, 2) sums[a][b][c] = 0;
     }
 
     FUNCTION void move_sums_to(double *gram, int width) {
         const int lane = threadIdx.x % 32;
-        UNROLLED(a, 2) UNROLLED(b, 2) UNROLLED(c, 2) {
-            const int i = top + 8 * a + lane / 4, j = left + 8 * b + 2 * (lane % 4) + c;
-            if (i <= j && j < width) gram[j * (j + 1) / 2 + i] += sums[a][b][c];
-            sums[a][b][c] = 0;
-        }
+        UNROLLED(a, 2)
+            UNROLLED(b, 2)
+                UNROLLED(c, 2) {
+                    const int i = top + 8 * a + lane / 4, j = left + 8 * b + 2 * (lane % 4) + c;
+                    if (i <= j && j < width) gram[j * (j + 1) / 2 + i] += sums[a][b][c];
+                    sums[a][b][c] = 0;
+                }
     }
 };
 
@@ -83,16 +93,22 @@ FUNCTION void store_z(double *tile, const Reader &reader, double shift, bool wei
     for (int i = threadIdx.x; i < TILE_ROWS; i += THREADS) tile[i * PITCH] = sqrt(tile[i * PITCH]);
     __syncthreads();
     if (column == 0) return;
-    reader.each([&](int load, double value) { row(load)[column] = (value - shift) * row(load)[0]; });
+    reader.each(
+        [&](int load, double value) { row(load)[column] = (value - shift) * row(load)[0]; });
 }
 
 /* W = Z · matrix goes to the right of Z. */
 FUNCTION void store_w(double *tile, int size, const double *matrix, int n_derived) {
     for (int entry = threadIdx.x; entry < TILE_ROWS * n_derived; entry += THREADS) {
-        double *row = tile + entry / n_derived * PITCH, sum = 0;
-        const int column = entry % n_derived;
-        for (int j = 0; j < size; j++) sum = fma(row[j], matrix[j * n_derived + column], sum);
-        row[size + column] = sum;
+        double *row = tile + entry / n_derived * PITCH, even = 0, odd = 0;
+        const double *column = matrix + entry % n_derived;
+        /* Left to pair the loads itself, the compiler reads a value of W as it is written. */
+        for (int j = 0; j + 1 < size; j += 2) {
+            even = fma(row[j], column[j * n_derived], even);
+            odd = fma(row[j + 1], column[(j + 1) * n_derived], odd);
+        }
+        if (size % 2) even = fma(row[size - 1], column[(size - 1) * n_derived], even);
+        row[size + entry % n_derived] = even + odd;
     }
 }
 
@@ -124,7 +140,8 @@ KERNEL products(const char *X, const char *y, const char *weights, const Layout 
     const int size = 1 + layout.n_features + layout.n_targets, n_derived = wanted.n_derived;
     const int width = wanted.width, side = (width + 15) / 16, n_groups = wanted.n_groups;
     Cell cells[CELLS_PER_WARP];
-    UNROLLED(i, CELLS_PER_WARP) cells[i].assign(threadIdx.x / 32 + i * WARPS, side * (side + 1) / 2);
+    UNROLLED(i, CELLS_PER_WARP)
+        cells[i].assign(threadIdx.x / 32 + i * WARPS, side * (side + 1) / 2);
     /* A warp with several cells is in the only group. */
     const int group = cells[0].group;
 
