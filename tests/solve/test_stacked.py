@@ -116,3 +116,14 @@ def test_a_frame_goes_by_position_and_holds_only_numbers(pd, rng):
     coded = pd.DataFrame({"x": X[:, 0], "site": pd.Categorical(np.arange(len(y)) % 3)})
     with pytest.raises(xpreg.errors.InputTypeError, match="'site' is categorical"):
         xpreg.lstsq(coded, y)
+
+
+def test_a_wide_design_with_offsets_traced_in_float32(jax, rng):
+    """The rounding of its means is no direction of the data."""
+    with jax.enable_x64(False):
+        solve = jax.jit(xpreg.lstsq)
+        for _ in range(30):
+            X = (rng.normal(1000, 1, (40, 60)) * 10 ** rng.uniform(-2, 4, 60)).astype("f4")
+            y, centred = rng.normal(size=40).astype("f4"), X - X.mean(axis=0, dtype=float)
+            expected = np.linalg.lstsq(centred[1:], y[1:] - y.mean(dtype=float))[0]
+            assert_close(solve(X, y)[0], expected, 0, 0.01 * abs(expected).max())

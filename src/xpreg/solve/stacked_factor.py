@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, Operand
 from xpreg.factor import rounding
 from xpreg.factor.noise import storage_noise
 from xpreg.linalg import nonzero
@@ -80,10 +80,10 @@ def factor(
         storage = storage.map(lambda part: mixing @ part)
     noise, storage = storage.noise, storage.with_arithmetic(arithmetic)
 
-    stored = _solve(backend, A, c, arithmetic)
+    stored = _solve(backend, A, c, arithmetic, df_total)
 
     def without_rounding() -> tuple[Array, Array]:
-        coarse = _solve(backend, A, c, arithmetic + noise)
+        coarse = _solve(backend, A, c, arithmetic + noise, df_total)
         without, within = (rounding.Candidate(s.coef, s.residual, s.rank) for s in (coarse, stored))
         needed = rounding.costs_signal(xp, without, within, storage, df_total)
         drop = (coarse.rank < stored.rank) & rounding.has_gap(coarse.margin, df_total > d)
@@ -101,7 +101,7 @@ def factor(
         penalty = xp.broadcast_to(penalty, (R.shape[0], *penalty.shape))
         rows = backend.qr_r(xp.concat([R, penalty], axis=1))
         floor = arithmetic + 10 * epsilon * xp.sqrt(alpha)
-        ridge = _solve(backend, rows[:, :, :count], rows[:, :, count:], floor)
+        ridge = _solve(backend, rows[:, :, :count], rows[:, :, count:], floor, count)
         # Outside the row space there is only the factor's rounding, which a small penalty fits.
         root = xp.where(alpha > 0, stored.row_space @ ridge.root, root)
         coef = xp.where(alpha > 0, stored.row_space @ ridge.coef, coef)
@@ -137,13 +137,14 @@ def _onto_row_space(backend: Backend, columns: Array, size: Array) -> tuple[Arra
     return basis, xp.concat([R, columns[:, d:, :]], axis=1)
 
 
-def _solve(backend: Backend, A: Array, c: Array, noise: Array) -> _Solve:
+def _solve(backend: Backend, A: Array, c: Array, noise: Array, most_rank: Operand) -> _Solve:
     """For an upper triangular A, with the norm of each column's `noise` down a column."""
     xp, d, noise = backend.xp, A.shape[2], nonzero(backend, noise)
     epsilon = float(xp.finfo(A.dtype).eps)
     U, values, right = xp.linalg.svd(A[:, :d, :] / noise.mT, full_matrices=False)
     values, V = values[:, None, :], right.mT
-    kept = values > 1  # Each column is in units of its noise.
+    # Each column is in units of its noise. What centring leaves of the constant may exceed that.
+    kept = (values > 1) & (xp.arange(d, dtype=A.dtype, device=backend.device) < most_rank)
     inverse = xp.where(kept, 1 / nonzero(backend, values), 0.0)
     # Entries that rounding explains must go: in the user's units they could be huge.
     uncertainty = xp.sqrt(xp.sum((V * inverse) ** 2, axis=2, keepdims=True))
