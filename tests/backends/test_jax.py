@@ -52,3 +52,14 @@ def test_a_result_may_first_be_read_inside_jit(jax, rng, x64):
         inside = jax.jit(lambda scale: scale * fit.coef)(1.0)
         for coef in (inside, fit.coef + 0):
             np.testing.assert_allclose(coef, xpreg.fit(X, y).coef, 1e-5)
+
+
+def test_a_trace_in_float32_leaves_a_fit_its_digits(rng):
+    (X, y), on_device = noisy_plane(rng), jax.numpy.asarray
+    fit = xpreg.fit(X, y)
+    with jax.enable_x64(False):
+        kept = jax.jit(fit.predict), jax.jit(lambda X: X[:, 0] + y)
+        for function in kept:
+            function(on_device(X))
+        np.testing.assert_allclose(fit.predict(on_device(X)), fit.predict(X), atol=1e-5)
+        assert_same_plane(xpreg.fit(X, y, backend="jax"), exact(X, y))

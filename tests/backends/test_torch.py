@@ -34,7 +34,15 @@ def test_its_derivative_can_be_differentiated_again(rng):
     assert_close(prediction.grad, np.ones(200))
 
 
-def test_a_loss_that_leaves_the_graph_is_refused(rng):
-    loss = Custom(lambda prediction, target: (prediction.detach() - target) ** 2)
+@pytest.mark.parametrize(
+    "residual",
+    [
+        lambda p, t: p.detach() - t,
+        lambda p, t: torch.as_tensor(np.asarray(p - t)),
+        lambda p, t: p.sub_(t),
+    ],
+)
+def test_a_loss_that_leaves_the_graph_is_refused(rng, residual):
+    loss = Custom(lambda prediction, target: residual(prediction, target) ** 2)
     with pytest.raises(InputTypeError, match="PyTorch cannot differentiate"):
         xpreg.fit(*noisy_plane(rng), loss=loss, backend="torch")

@@ -1,6 +1,8 @@
 """JAX arrays on four devices of the CPU."""
 
 import contextlib
+import functools
+import math
 import pickle
 
 import numpy as np
@@ -19,6 +21,7 @@ LAYOUTS = {
     "rows": ((4, 1), P("a"), P("a")),
     "rows over two axes": ((2, 2), P(("b", "a")), P(("b", "a"))),
     "rows with replicas": ((2, 2), P("a"), P("b")),
+    "one device": ((1, 1), P("a"), P("a")),
     "replicated": ((4, 1), P(), P("a")),
     "columns": ((2, 2), P(None, "a"), P()),
     "rows and columns": ((2, 2), P("a", "b"), P(("a", "b"))),
@@ -31,7 +34,9 @@ class Mesh:
         if len(devices := jax.devices("cpu")) < 4:
             pytest.skip("needs four devices")
         types = (getattr(jax.sharding.AxisType, axes),) * 2
-        self.mesh = jax.make_mesh(shape, ("a", "b"), types, devices=devices[:4])
+        self.mesh = jax.make_mesh(
+            shape, ("a", "b"), types, devices=devices[::-1][: math.prod(shape)]
+        )
 
     def put(self, array, spec):
         return jax.device_put(array, jax.sharding.NamedSharding(self.mesh, spec))
@@ -180,7 +185,7 @@ def test_the_host_merges_wide_factors(by_rows, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
-@pytest.mark.parametrize("layout", ["rows", "rows and columns"])
+@pytest.mark.parametrize("layout", ["rows", "rows and columns", "one device"])
 def test_pure_functions(axes, layout, context, rng, transform):
     mesh, (X, y), coef = Mesh(layout, axes), noisy_plane(rng, d=4), rng.normal(size=4)
     residuals, data, fit = X @ coef + 1 - y, mesh(X, y), xpreg.fit(X, y)
@@ -219,6 +224,29 @@ def test_lstsq(mesh, rng):
     assert np.isnan(xpreg.lstsq(*mesh(X[0], y[0]))[0]).all()
 
 
+def test_lstsq_promotes_as_on_one_device(by_rows, rng):
+    X, y = noisy_plane(rng)
+    coef, _ = xpreg.lstsq(*by_rows(X.astype("f2")), 1e5 * y)
+    assert_close(coef, exact(X.astype("f2"), 1e5 * y).coef)
+
+
+def test_a_trace_may_close_over_shards(by_rows, context, rng):
+    X, y = noisy_plane(rng)
+    fit = xpreg.fit(X, y)
+
+    def results(X, y):
+        return xpreg.lstsq(X, y)[0], fit.predict(X), xpreg.cost(np.ones(3), 0.0, X, y)
+
+    def check(data):
+        for actual, wanted in zip(results(*data), expected, strict=True):
+            assert_close(actual, wanted, 1e-11)
+
+    expected = results(X, y)
+    for data in by_rows(X, y), jax.device_put((X, y)):
+        with context(by_rows):
+            jax.jit(functools.partial(check, data))()
+
+
 def test_errors_count_rows_from_the_first_shard(by_rows, rng):
     X, y = noisy_plane(rng)
     fit, X[133, 2] = xpreg.fit(X, y), np.nan
@@ -227,4 +255,6 @@ def test_errors_count_rows_from_the_first_shard(by_rows, rng):
             call()
     with pytest.raises(InputError, match="X has 200 rows but y has 204"):
         xpreg.fit(*by_rows(X, np.r_[y, y[:4]]))
+    with pytest.raises(InputError, match=r"got shape \(200, 3, 1\)"):
+        xpreg.fit(*by_rows(X[..., None], y))
     assert xpreg.fit(*by_rows(X, y), missing="drop").n_dropped == 1

@@ -127,3 +127,17 @@ def test_a_wide_design_with_offsets_traced_in_float32(jax, rng):
             y, centred = rng.normal(size=40).astype("f4"), X - X.mean(axis=0, dtype=float)
             expected = np.linalg.lstsq(centred[1:], y[1:] - y.mean(dtype=float))[0]
             assert_close(solve(X, y)[0], expected, 0, 0.01 * abs(expected).max())
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("n", [2, 12])
+def test_a_problem_without_weight_spoils_no_other(rng, fit_intercept, n):
+    X, y, w = rng.normal(size=(2, n, 3)), rng.normal(size=(2, n)), np.arange(2.0).repeat(n)
+    coef, _ = xpreg.lstsq(X, y, sample_weight=w.reshape(2, n), fit_intercept=fit_intercept)
+    assert np.isnan(coef[0]).all()
+    assert_close(coef[1], exact(X[1], y[1], fit_intercept=fit_intercept).coef)
+
+
+@pytest.mark.parametrize("alpha", [-1.0, np.nan, np.inf])
+def test_a_bad_penalty_in_an_array_gives_nan(rng, alpha):
+    assert np.isnan(xpreg.lstsq(*noisy_plane(rng), alpha=np.array(alpha))[0]).all()

@@ -123,7 +123,7 @@ def stacked_qr_r(backend: Backend, /, stack: Array) -> Array:
     xp, (count, n_rows, n_columns) = backend.xp, stack.shape
     # Each column lies along the last axis, with a largest entry near 1.
     peaks = xp.max(xp.abs(stack), axis=1, keepdims=True)
-    units = 2.0 ** xp.floor(xp.log2(xp.where(peaks > 0, peaks, 1.0)))
+    units = 2.0 ** xp.clip(xp.floor(xp.log2(xp.where(peaks > 0, peaks, 1.0))), None, 1023.0)
     rest, rows = (stack / units).mT, []
     for j in range(min(n_rows, n_columns)):
         x, others = rest[:, :1, :], rest[:, 1:, :]

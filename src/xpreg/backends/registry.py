@@ -106,7 +106,9 @@ def common(*values: object) -> Backend:
     homes = [home for home in map(of, values) if home not in (None, HOST)]
     if traced := [home for home in homes if home and home.traced]:
         return traced[0]
-    if len(set(homes)) > 1:
+    # A sharded array takes others of its library from wherever they lie.
+    one_mesh = len({home.name for home in filter(None, homes)}) == 1 and any(map(shards, values))
+    if len(set(homes)) > 1 and not one_mesh:
         places = " and ".join(sorted(set(map(str, homes))))
         raise InputError(f"The arrays are on {places}. Put them on one device.")
     return next(filter(None, homes), HOST)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
@@ -142,13 +143,13 @@ def differentiate(
     with torch.inference_mode(False), torch.enable_grad():
         # Tensors that were made in inference mode cannot enter a graph, though copies can.
         point = prediction.clone().requires_grad_()
-        total = value(point, target.clone()).sum()
-        slopes = None
-        if total.requires_grad:
-            (slopes,) = torch.autograd.grad(total, point, create_graph=recorded, allow_unused=True)
-    if slopes is None:
-        raise InputTypeError(
-            "PyTorch cannot differentiate this Custom loss. Write `value` with operators or "
-            "PyTorch's functions, or pass `derivative`."
-        )
-    return slopes
+        try:
+            total = value(point, target.clone()).sum()
+            return torch.autograd.grad(total, point, create_graph=recorded)[0]
+        except RuntimeError as error:
+            if not re.search("grad|graph", str(error)):
+                raise
+            raise InputTypeError(
+                "PyTorch cannot differentiate this Custom loss. Write `value` with operators or "
+                "PyTorch's functions, and none in place, or pass `derivative`."
+            ) from error

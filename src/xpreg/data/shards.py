@@ -14,6 +14,7 @@ from xpreg.data.combining import T, reduce_pairwise
 from xpreg.data.memory import Reading, length, open_rows, require_lengths, sliceable
 from xpreg.data.rows import Rows
 from xpreg.data.source import Source
+from xpreg.data.tables import open_array
 from xpreg.progress import Progress
 
 
@@ -56,12 +57,13 @@ class Shards(Source):
     def __init__(
         self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading, progress: Progress
     ) -> None:
+        open_array("X", X)  # It checks the whole array's shape.
         self._cuts = Cuts(X, y=y, sample_weight=weights, groups=groups)
-        self._progress, natural = progress, self._cuts.shards[0].backend
+        self._progress, natural = progress, backends.common(X)
         choice = reading.backend
         choice = choice if isinstance(choice, Backend) else backends.chosen(choice, natural)
         #: The one backend that the caller wants, if it is not X's own.
-        self._elsewhere = None if choice == backends.of(X) else choice
+        self._elsewhere = None if choice == natural else choice
         self._reading = reading
         empty = self._open(self._cuts.shards[0]._replace(rows=range(0)))
         self.backend, self.home, self.schema = empty.backend, empty.home, empty.schema

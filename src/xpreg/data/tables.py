@@ -216,7 +216,10 @@ class Reordered(Table):
         self._table, self._order = table, np.asarray(order)
 
     def read(self, rows: Index) -> Array:
-        return self.home.xp.take(self._table.read(rows), self.home.from_host(self._order), axis=1)
+        with self.home.scope():
+            return self.home.xp.take(
+                self._table.read(rows), self.home.from_host(self._order), axis=1
+            )
 
     @property
     def long_columns(self) -> Sequence[int]:

@@ -34,45 +34,41 @@ def lstsq(
     Mismatches.of(given).require_one_order()
     X, y, sample_weight = given.values()
     backend = backends.common(X, y, sample_weight, alpha)
-    solve = functools.partial(_solve, bool(fit_intercept))
-    if backend.traced or not backends.shards(X):
-        stacked = getattr(X, "ndim", 0) > 2
-        return backend.partitioned(solve, X, y, sample_weight, alpha, by_rows=stacked)
-    y, sample_weight = (
-        a if a is None or backends.of(a) else _numeric(HOST, a) for a in (y, sample_weight)
-    )
-    alpha = _numeric(HOST, alpha) if backends.of(alpha) else require_number("alpha", alpha)
-    require_target(y)
-    _check_shapes(X.shape + (1,) * (X.ndim == 1), y, sample_weight, np.shape(alpha))
-    if X.ndim <= 2:
-        return _solve_sharded(bool(fit_intercept), X, y, sample_weight, float(alpha))
-    cuts = Cuts(X, y=y, sample_weight=sample_weight)
-    coef, intercept = cuts.map_rows(lambda _, X, y, weights: solve(X, y, weights, alpha))
-    return coef, intercept
+    if backends.shards(X) and not backend.traced:
+        return _solve_shards(bool(fit_intercept), backend, X, y, sample_weight, alpha)
+    solve, stacked = functools.partial(_solve, bool(fit_intercept)), getattr(X, "ndim", 0) > 2
+    return backend.partitioned(solve, X, y, sample_weight, alpha, by_rows=stacked)
 
 
-def _solve_sharded(
-    fit_intercept: bool, X: Any, y: Any, weights: Any, alpha: float
+def _solve_shards(
+    fit_intercept: bool, home: Backend, X: Any, y: Any, weights: Any, alpha: Any
 ) -> tuple[UserArray, UserArray]:
-    """One problem, from its shards' factors."""
+    """A stack's problems where they live, or one problem from its shards' factors."""
+    require_target(y)
+    y, weights = (a if a is None or backends.of(a) else _numeric(HOST, a) for a in (y, weights))
+    alpha = _numeric(HOST, alpha) if backends.of(alpha) else require_number("alpha", alpha)
+    _check_shapes(X.shape + (1,) * (X.ndim == 1), y, weights, np.shape(alpha))
+    if X.ndim > 2:
+        cuts = Cuts(X, y=y, sample_weight=weights)
+        coef, intercept = cuts.map_rows(lambda _, X, y, w: _solve(fit_intercept, X, y, w, alpha))
+        return coef, intercept
     source = open_source(X, y, weights, reading=Reading(views=True))
-    schema, home = source.schema, source.home
     try:
+        problem = Problem(fit_intercept, RidgePenalty(float(alpha)))
         with source.scope():
-            solution = ClosedForm().solve(
-                source, Problem(fit_intercept, RidgePenalty(alpha)), False
-            )
-        answer = solution.coef.T, solution.intercept
+            solution = ClosedForm().solve(source, problem, progress=False)
+        answer = np.vstack([solution.coef, solution.intercept]).T
     except InputError:
-        answer = (
-            np.full((schema.n_targets, schema.n_features), np.nan),
-            np.full(schema.n_targets, np.nan),
-        )
+        answer = np.full((source.schema.n_targets, source.schema.n_features + 1), np.nan)
+    answer = answer[0] if y.ndim == 1 else answer
     with home.scope():
-        coef, intercept = (home.from_host(a[0] if schema.single_target else a) for a in answer)
-        return home.cast(coef, home.dtype(schema.dtype)), home.cast(
-            intercept, home.dtype(schema.dtype)
-        )
+        both = home.cast(home.from_host(answer), _result_dtype(home, X, y))
+        return both[..., :-1], both[..., -1]
+
+
+def _result_dtype(backend: Backend, X: Array, y: Array) -> object:
+    names = backend.dtype_name(X), backend.dtype_name(y)
+    return backend.dtype(wider(*(n if n in ROUNDOFF else backend.integer_result for n in names)))
 
 
 def _solve(
@@ -90,8 +86,6 @@ def _solve(
         alpha = _numeric(backend, alpha)
         X = X[:, None] if X.ndim == 1 else X
         _check_shapes(tuple(X.shape), y, weights, tuple(alpha.shape))
-        names = [backend.dtype_name(X), backend.dtype_name(y)]
-        names = [name if name in ROUNDOFF else backend.integer_result for name in names]
         (*stack, n_rows, d), targets = X.shape, y.shape[X.ndim - 1 :]
         count = math.prod(stack)
 
@@ -111,7 +105,7 @@ def _solve(
         settings = {"fit_intercept": fit_intercept, "roundoff": own_roundoff or (roundoff,)}
         size, alpha = 16 * n_rows * d, alpha if ridge else None
         coef, intercept = backend.map_stack(solve_kernel, arrays, size, alpha, **settings)
-        dtype = backend.dtype(wider(*names))
+        dtype = _result_dtype(backend, X, y)
         return (
             backend.cast(xp.reshape(coef, (*stack, *targets, d)), dtype),
             backend.cast(xp.reshape(intercept, (*stack, *targets)), dtype),

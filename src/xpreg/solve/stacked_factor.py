@@ -59,7 +59,12 @@ def factor(
     count = d if basis is None else basis.shape[2]
     R = backend.qr_r(columns.mT)
     # NumPy's SVD raises on NaN, which would lose every other problem in the stack.
-    finite = xp.all(xp.isfinite(R), axis=(1, 2), keepdims=True)
+    finite = xp.all(xp.isfinite(R), axis=(1, 2), keepdims=True) & (
+        df_total + int(fit_intercept) > 0
+    )
+    if alpha is not None:
+        valid = (alpha >= 0) & (alpha < xp.inf)
+        finite, alpha = finite & valid, xp.where(valid, alpha, 0.0)
     R = xp.where(finite, R, 0.0)
     A, c = R[:, :, :count], R[:, :, count:]
 

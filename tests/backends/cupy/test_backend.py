@@ -162,6 +162,16 @@ def test_data_on_a_device_that_is_not_the_current_one(standin, rng, d):
     assert standin.cuda.Device().id == 0
 
 
+@pytest.mark.parametrize("backend_name", ["numpy", "cupy:0"])
+def test_another_backend_reads_a_device_that_is_not_the_current_one(standin, rng, backend_name):
+    (X, y), w = noisy_plane(rng), np.arange(200.0) % 3 * (np.arange(200) % 15 > 0)
+    X[4, 1], groups = np.nan, np.arange(200) % 9
+    options = {"missing": "drop", "cov_type": "cluster", "groups": groups}
+    there = backends.move((X, y, w), backends.named("cupy:1"))
+    fit = xpreg.fit(*there[:2], sample_weight=there[2], backend=backend_name, **options)
+    assert_close(fit.stderr, xpreg.fit(X, y, sample_weight=w, **options).stderr)
+
+
 def test_a_named_device(standin, rng):
     X, y = noisy_plane(rng)
     for name, number in ("cupy", 0), ("cupy:cuda", 0), ("cupy:1", 1), ("cupy:cuda:1", 1):

@@ -98,7 +98,8 @@ class CupyBackend(NativeBackend):
             _kernel(program, function)((n_blocks,), (program.threads,), arguments)
 
     def take_rows(self, array: cupy.ndarray, rows: cupy.ndarray) -> cupy.ndarray:
-        return array[rows]
+        with self.device:  # It may be read for another backend.
+            return array[rows]
 
     def augment(self, X: cupy.ndarray, y: cupy.ndarray, shift: cupy.ndarray) -> cupy.ndarray:
         # Writing in place crosses the device's memory once, where the default does so twice.

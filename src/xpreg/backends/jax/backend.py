@@ -92,7 +92,7 @@ class JaxBackend(NativeBackend):
         device = jax.default_device(self.device) if self.in_mesh else nullcontext()
         # Scalars and small results go up all the time, and are not what a caller's guard is for.
         uploads = jax.transfer_guard_host_to_device("allow")
-        with float64_scope(), sharding.without_mesh(), device, uploads:
+        with float64_scope(), jax.core.eval_context(), sharding.without_mesh(), device, uploads:
             yield
 
     @contextmanager
@@ -110,8 +110,9 @@ class JaxBackend(NativeBackend):
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
 
     def from_host(self, array: HostArray) -> Native:
+        # JAX remembers an ndarray that a trace has rounded to float32, but not a new view of it.
         with self.scope():
-            return jax.device_put(array, None if self.in_mesh else self.device)
+            return jax.device_put(np.asarray(array).view(), None if self.in_mesh else self.device)
 
     def to_host(self, array: Native) -> HostArray:
         return np.asarray(jax.device_get(array))
@@ -153,7 +154,7 @@ class JaxBackend(NativeBackend):
     def slice_rows(self, array: Native, rows: range) -> Native:
         if rows.step != 1:
             return self.take_rows(array, np.arange(rows.start, rows.stop, rows.step))
-        if self.in_mesh and sharding.has_values(array) and array.devices() != {self.device}:
+        if self.in_mesh and sharding.lies_beyond(array, self.device):
             return sharding.rows_on(self.device, array, rows)
         if len(rows) == array.shape[0]:
             return array

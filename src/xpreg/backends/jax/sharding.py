@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import AxisType, NamedSharding, SingleDeviceSharding
 
 from xpreg.errors import InputError
 
@@ -23,12 +23,16 @@ _Spec: Any = jax.sharding.PartitionSpec
 _CALLERS_MESH: contextvars.ContextVar[Any] = contextvars.ContextVar("mesh", default=None)
 
 
-def has_values(array: Native) -> bool:
+def _has_values(array: Native) -> bool:
     return isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
 
 
 def is_sharded(array: Native) -> bool:
-    return has_values(array) and len(array.sharding.device_set) > 1
+    return _has_values(array) and (len(array.devices()) > 1 or mesh_of(array) is not None)
+
+
+def lies_beyond(array: Native, device: Any) -> bool:
+    return is_sharded(array) or (_has_values(array) and array.devices() != {device})
 
 
 def require_addressable(array: Native) -> None:
@@ -74,7 +78,9 @@ def _assemble(
         ]
         if any(starts) or tuple(stops) != values.shape:
             values = jax.lax.slice(values, starts, stops)
-        return jax.device_put(values, device)
+        return jax.device_put(
+            values, SingleDeviceSharding(device, memory_kind=device.default_memory().kind)
+        )
 
     def start(piece: _Piece) -> int:
         return piece[1][axis].start
@@ -117,9 +123,9 @@ def callers_mesh() -> Iterator[None]:
 
 
 def mesh_of(array: Native) -> Any:
-    """That of its type, which a tracer has too. None for one device."""
+    """That of its type, which a tracer has too. An Explicit axis counts even on one device."""
     mesh = jax.typeof(array).sharding.mesh if isinstance(array, jax.Array) else None
-    return None if mesh is None or mesh.size < 2 else mesh
+    return mesh if mesh and (mesh.size > 1 or AxisType.Explicit in mesh.axis_types) else None
 
 
 def partitioned(function: Callable[..., Any], arrays: Sequence[Any], by_rows: bool) -> Any:
