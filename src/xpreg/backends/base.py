@@ -108,10 +108,6 @@ class Backend:
         """Undo `scope` while the caller's own code runs."""
         return nullcontext()
 
-    def outside_trace(self) -> AbstractContextManager[object]:
-        """Arrays made here from values are concrete, even while the caller traces a function."""
-        return nullcontext()
-
     def free_memory(self) -> int:
         import psutil
 

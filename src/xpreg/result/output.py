@@ -23,7 +23,7 @@ class Output:
         backend, dtype = self.backend, wider(self.schema.dtype, least or self.schema.dtype)
         # The host rounds where it can, so that JAX has nothing to compile.
         rounder = backend if dtype == "bfloat16" else HOST
-        with backend.scope(), backend.outside_trace():
+        with backend.scope():
             copy = rounder.from_host(np.array(values, order="C"))
             if dtype != "float64":
                 with HOST.scope():

@@ -92,6 +92,7 @@ class JaxBackend(NativeBackend):
         device = jax.default_device(self.device) if self.in_mesh else nullcontext()
         # Scalars and small results go up all the time, and are not what a caller's guard is for.
         uploads = jax.transfer_guard_host_to_device("allow")
+        # Arrays made here from values are concrete, even while the caller traces a function.
         with float64_scope(), jax.core.eval_context(), sharding.without_mesh(), device, uploads:
             yield
 
@@ -99,10 +100,6 @@ class JaxBackend(NativeBackend):
     def callers_scope(self) -> Iterator[None]:
         with _configured(self.callers_x64, self.callers_precision), sharding.callers_mesh():
             yield
-
-    def outside_trace(self) -> AbstractContextManager[object]:
-        scope: AbstractContextManager[object] = jax.ensure_compile_time_eval()
-        return scope
 
     def free_memory(self) -> int:
         if self.on_host or not (stats := self.device.memory_stats()):

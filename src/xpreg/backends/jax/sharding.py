@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextvars
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, NamedSharding, SingleDeviceSharding
 
 from xpreg.errors import InputError
@@ -108,9 +109,8 @@ def without_mesh() -> Iterator[None]:
     """Under the caller's `set_mesh`, JAX would refuse to compute on one device."""
     with ExitStack() as stack:
         if not jax.sharding.get_abstract_mesh().empty:
-            with suppress(ValueError):  # Inside jit the mesh cannot be changed.
-                stack.callback(_CALLERS_MESH.reset, _CALLERS_MESH.set(jax.sharding.get_mesh()))
-                stack.enter_context(jax.set_mesh(None))
+            stack.callback(_CALLERS_MESH.reset, _CALLERS_MESH.set(jax.sharding.get_mesh()))
+            stack.enter_context(jax.set_mesh(jax.sharding.Mesh(np.empty((), object), ())))
         yield
 
 
