@@ -69,9 +69,17 @@ def wrap(value, device=None):
     return ndarray(np.asarray(value), Device(device))
 
 
+def _flushed(values):
+    """CuPy compiles its kernels to read subnormal float32 values as zero."""
+    if not isinstance(values, np.ndarray) or values.dtype != np.float32:
+        return values
+    subnormal = (values != 0) & (abs(values) < np.finfo(np.float32).smallest_normal)
+    return np.where(subnormal, 0, values) if subnormal.any() else values
+
+
 def run(name, function, *operands, **settings):
     """One launch."""
-    given, operands = settings.get("out"), unwrap(operands)
+    given, operands = settings.get("out"), tuple(map(_flushed, unwrap(operands)))
     with np.errstate(all="ignore"):
         result = function(*operands, **{key: unwrap(value) for key, value in settings.items()})
     result = np.asarray(result) if isinstance(result, int | float | np.generic) else result

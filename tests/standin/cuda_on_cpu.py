@@ -19,7 +19,9 @@ _running = threading.Lock()
 
 def _kernels(source):
     """Each one's name, and whether its threads meet at a barrier."""
-    found = re.findall(r"^KERNEL (\w+)(.*?)^}", source, re.MULTILINE | re.DOTALL)
+    found = re.findall(
+        r"^(?:KERNEL|extern \S+ __global__ void) (\w+)(.*?)^}", source, re.MULTILINE | re.DOTALL
+    )
     return {name: "__syncthreads" in body for name, body in found}
 
 

@@ -182,3 +182,13 @@ def test_count_weights(fused, rng, dtype, n):
     assert_close(counts, np.array([3 * (n > 1), len(positive), math.fsum(np.log(positive))]))
     weights[0] = np.inf
     assert on_host(fused.count_weights(fused.runtime.from_host(weights)))[0] == counts[0] + 1
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(1, 1), (5000, 1), (700, 7), (40, 131), (3, 5000)], ids=str)
+def test_widen(fused, rng, layout, shape):
+    X = (rng.normal(size=shape) * 10 ** rng.uniform(-46, 37, shape)).astype("f4")
+    put, shift = fused.runtime.from_host, rng.normal(size=shape[1]) * (np.arange(shape[1]) % 2)
+    Z = put(np.full((shape[0], shape[1] + 2), 7.0))
+    fused.widen(LAYOUTS[layout](put, X), put(shift), Z[:, 1:-1])
+    assert_close(Z, np.pad(X - shift, [(0, 0), (1, 1)], constant_values=7), 0)

@@ -5,6 +5,7 @@ import pytest
 from xpreg.backends.cuda import Program, tiling
 
 PROGRAMS = [Program(name, pitch) for name in ("products", "gradient") for pitch in tiling._PITCHES]
+PROGRAMS += [Program.for_columns(name, 1) for name in ("count_weights", "widen")]
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def nvrtc(request):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
-@pytest.mark.parametrize("program", [*PROGRAMS, Program.for_columns("count_weights", 1)], ids=str)
+@pytest.mark.parametrize("program", PROGRAMS, ids=str)
 def test_it_compiles_without_a_warning(nvrtc, program, architecture):
     options = [option.encode() for option in (*program.options, f"-arch={architecture}")]
     _, handle = nvrtc.nvrtcCreateProgram(program.source.encode(), b"xpreg.cu", 0, [], [])

@@ -68,10 +68,21 @@ def test_rows_that_arrive_as_they_are_read(backend, rng, monkeypatch, d, options
     assert_same_plane(fit, expected, 1e-9)
 
 
+@pytest.mark.parametrize("shape", [(50, 2), (30_000, 3), (2000, 130)])
+def test_subnormal_float32_values(cupy, rng, shape):
+    X = (1e-39 * rng.normal(size=shape)).astype("f4")
+    y = (1e20 * (X.sum(axis=1, dtype=float) + 1e-39 * rng.normal(size=len(X)))).astype("f4")
+    expected, (X_there, y_there) = xpreg.fit(X, y), map(cupy.asarray, (X, y))
+    fit = xpreg.fit(X_there, y_there)
+    assert_close(fit.coef, expected.coef, 1e-6)
+    assert_close(fit.predict(X_there), expected.predict(X), 0, 1e-6 * abs(y).max())
+    assert_close(xpreg.lstsq(X_there, y_there)[0], expected.coef, 1e-6)
+
+
 def test_every_program_passes_its_check(backend):
     programs = {
         cuda.Program.for_columns(name, n_columns)
-        for name in ("products", "gradient", "count_weights")
+        for name in ("products", "gradient", "count_weights", "widen")
         for n_columns in range(1, cuda.MOST_COLUMNS + 1)
     }
     assert all(cuda.is_usable(backend.fused, program) for program in programs)

@@ -21,6 +21,7 @@ Native: TypeAlias = Any
 
 #: One thread adds up so many parts.
 _RUN = 64
+_WIDENED_IN_A_BLOCK = 4096
 
 
 class Runtime(Protocol):
@@ -100,6 +101,14 @@ class FusedKernels:
         layout = tiling.layout(None, None, weights, n_rows, block_rows)
         self.runtime.launch(program, "count_weights", n_blocks, weights, layout, parts)
         return self._total(program, parts)[0]
+
+    def widen(self, X: Native, shift: Native | None, Z: Native) -> None:
+        """Z = X − shift, for a float32 matrix. All three are on the device."""
+        program, (n_rows, d) = Program.for_columns("widen", 1), X.shape
+        block_rows = -(-_WIDENED_IN_A_BLOCK // d)
+        layout = tiling.layout(X, None, None, n_rows, block_rows)
+        arguments = X, layout, shift, Z, np.int64(Z.strides[0] // 8)
+        self.runtime.launch(program, "widen", -(-n_rows // block_rows), *arguments)
 
     def _products(
         self,

@@ -54,6 +54,12 @@ def _trials(kernels: FusedKernels, program: Program) -> Iterator[tuple[Any, Any]
         counts = kernels.count_weights(kernels.runtime.from_host(weights))
         yield counts, [0, len(positive), np.log(positive).sum()]
         return
+    if program.name == "widen":
+        values = random.normal(size=(n_rows, 3)).astype(np.float32)
+        widened = kernels.runtime.zeros(n_rows, 3)
+        kernels.widen(kernels.runtime.from_host(values), None, widened)
+        yield widened, values
+        return
 
     def block(d: int, dtype: str, order: Any, weighted: bool) -> tuple[StoredRows, Any, Any]:
         X, y = random.normal(size=(n_rows, d)).astype(dtype, order), random.normal(size=(n_rows, 1))

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpreg.backends.arrays import HostArray
 
-Name: TypeAlias = Literal["products", "gradient", "count_weights"]
+Name: TypeAlias = Literal["products", "gradient", "count_weights", "widen"]
 
 
 class _Block(NamedTuple):
@@ -42,7 +42,7 @@ class Program(NamedTuple):
 
     @classmethod
     def for_columns(cls, name: Name, n_columns: int) -> Program:
-        if name == "count_weights":
+        if name in ("count_weights", "widen"):
             return cls(name, 1)
         return cls(name, next(pitch for pitch in _PITCHES if pitch >= n_columns))
 

@@ -16,7 +16,7 @@ import numpy as np
 from xpreg.backends import kernels
 from xpreg.backends.arrays import HostArray, Namespace
 from xpreg.backends.base import MEBIBYTE, NativeBackend
-from xpreg.backends.cuda import FusedKernels, Program
+from xpreg.backends.cuda import FusedKernels, Program, is_usable
 from xpreg.backends.cuda.self_check import passes
 from xpreg.backends.cupy import gram
 from xpreg.backends.cupy.namespace import NAMESPACE
@@ -106,9 +106,27 @@ class CupyBackend(NativeBackend):
         d = X.shape[1]
         Z = gram.aligned(X.shape[0], 1 + d + y.shape[1], shift.dtype)
         Z[:, 0] = 1
-        cupy.subtract(X, shift[:d], out=Z[:, 1 : 1 + d])
-        cupy.subtract(y, shift[d:], out=Z[:, 1 + d :])
+        self._subtract(X, shift[:d], Z[:, 1 : 1 + d])
+        self._subtract(y, shift[d:], Z[:, 1 + d :])
         return Z
+
+    def _subtract(self, values: cupy.ndarray, shift: cupy.ndarray, out: cupy.ndarray) -> None:
+        if self._widens(values, out.dtype):
+            self.fused.widen(values, cupy.ascontiguousarray(shift), out)
+        else:
+            cupy.subtract(values, shift, out=out)
+
+    def cast(self, array: cupy.ndarray, dtype: object = None) -> cupy.ndarray:
+        if not self._widens(array, self.wide if dtype is None else dtype):
+            return super().cast(array, dtype)
+        wide, width = cupy.empty(array.shape, np.float64), array.shape[-1] if array.ndim > 1 else 1
+        self.fused.widen(array.reshape(-1, width), None, wide.reshape(-1, width))
+        return wide
+
+    def _widens(self, array: cupy.ndarray, dtype: object) -> bool:
+        """Whether the kernel that keeps float32's subnormal values is to convert these."""
+        widened = array.size and (array.dtype, dtype) == (np.float32, np.float64)
+        return bool(widened) and is_usable(self.fused, Program.for_columns("widen", 1))
 
     def with_last_columns(self, Z: cupy.ndarray, values: cupy.ndarray) -> cupy.ndarray:
         Z[:, Z.shape[1] - values.shape[1] :] = values
