@@ -12,7 +12,7 @@ import xpreg
 from benchmarks.report import BARE
 
 SHAPES = [(100_000_000, 10), (10_000_000, 100), (1_000_000, 1000)]
-#: CuPy's own least squares fails on those, and runs on a tenth of their rows.
+#: CuPy's own least squares fails on those, and runs on a tenth of the wider ones' rows.
 TENTHS = [(n // 10, d) for n, d in SHAPES]
 MORE_SHAPES = [*TENTHS, (30_000_000, 32), (4_000_000, 250), (2_000_000, 500), (100_000, 10)]
 PEAKS, FROM_HOST, LSTSQ = "the card's peaks", "xpreg, from the host", "cupy.linalg.lstsq"

@@ -116,8 +116,8 @@ class Backend:
     def from_host(self, array: HostArray) -> Array:
         return self.xp.asarray(array, device=self.device)
 
-    def reserve(self, array: HostArray) -> tuple[Array, Callable[[range], None]] | None:
-        """Room for it and a function that uploads some rows there, if uploads can overlap work."""
+    def start_upload(self, array: HostArray) -> tuple[Array, Callable[[int], None]] | None:
+        """A copy that is still arriving, and a wait for its first rows. None where it cannot."""
         return None
 
     def to_host(self, array: Any) -> HostArray:

@@ -15,21 +15,21 @@ _FEW_ROWS = 64
 
 
 class Uploaded(Dense):
-    """A copy whose rows arrive as they are first read, while the device works on earlier ones."""
+    """A copy whose first rows can be read while the later ones are on their way."""
 
     def __init__(
-        self, original: Array, array: Array, backend: Backend, fill: Callable[[range], None]
+        self, original: Table, backend: Backend, array: Array, wait: Callable[[int], None]
     ) -> None:
         super().__init__(array, backend)
-        self._original, self._fill, self._n_arrived = original, fill, 0
+        self._original, self._wait, self._n_arrived = original, wait, 0
 
     def read(self, rows: Index) -> Array:
         leading = isinstance(rows, range) and rows.step == 1
         stop = int(rows[-1]) + 1 if leading and len(rows) else self.n_rows
         if self._n_arrived < stop:
             if len(rows) <= _FEW_ROWS and not leading:
-                return backends.move(Dense(self._original, backends.HOST).read(rows), self.home)
-            self._fill(range(self._n_arrived, stop))
+                return backends.move(self._original.read(rows), self.home)
+            self._wait(stop)
             self._n_arrived = stop
         return super().read(rows)
 
@@ -53,12 +53,11 @@ def _copy(table: Table, backend: Backend) -> Table | None:
     if peak > backend.block_bytes and peak > _MOST_SHARE * backend.free_memory():
         return None
     with table.home.scope(), backend.scope():
-        if (
-            whole
-            and peak > backend.block_bytes
-            and (room := backend.reserve(to_host(values := table.read(everything))))
-        ):
-            return Uploaded(values, room[0], backend, room[1])
+        if whole and peak > backend.block_bytes:
+            values = table.read(everything)
+            if (upload := backend.start_upload(to_host(values))) is not None:
+                # A table of its own: this one would form a cycle, and keep the device's memory.
+                return Uploaded(Dense(values, table.home), backend, *upload)
         spans = (everything[start : start + size] for start in everything[::size])
         blocks = [backends.move(table.read(span), backend) for span in spans]
         return Dense(blocks[0] if len(blocks) == 1 else backend.xp.concat(blocks), backend)

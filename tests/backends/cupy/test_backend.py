@@ -1,6 +1,8 @@
 """CuPy's backend, on a card or on the stand-in."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -60,12 +62,28 @@ def test_a_large_upload(backend, rng, monkeypatch, part, order):
     ],
     ids=["plain", "folds", "shuffled", "clusters"],
 )
-def test_rows_that_arrive_as_they_are_read(backend, rng, monkeypatch, d, options):
+def test_rows_that_are_read_as_they_arrive(backend, rng, monkeypatch, d, options):
     monkeypatch.setattr("xpreg.backends.cupy.upload._PIECE_BYTES", 5000)
     monkeypatch.setattr(type(backend), "block_bytes", 20_000)
     X, y = noisy_plane(rng, 3000, d)
     fit, expected = xpreg.fit(X, y, backend="cupy", **options), xpreg.fit(X, y, **options)
     assert_same_plane(fit, expected, 1e-9)
+
+
+def test_a_fit_lets_go_of_its_upload(backend, rng, monkeypatch):
+    def watched(self, array):
+        copies.append(weakref.ref((upload := start_upload(self, array))[0]))
+        return upload
+
+    copies, start_upload = [], type(backend).start_upload
+    monkeypatch.setattr(type(backend), "start_upload", watched)
+    monkeypatch.setattr(type(backend), "block_bytes", 20_000)
+    gc.disable()
+    try:
+        fit = xpreg.fit(*noisy_plane(rng, 3000), backend="cupy", cov_type="HC1")
+        assert (fit.n_obs, [copy() for copy in copies]) == (3000, [None, None])
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("shape", [(50, 2), (30_000, 3), (2000, 130)])

@@ -20,7 +20,7 @@ from xpreg.backends.cuda import FusedKernels, Program, is_usable
 from xpreg.backends.cuda.self_check import passes
 from xpreg.backends.cupy import gram
 from xpreg.backends.cupy.namespace import NAMESPACE
-from xpreg.backends.cupy.upload import reserve, upload
+from xpreg.backends.cupy.upload import start_upload, upload
 from xpreg.errors import MissingDependencyError
 
 _INSTALL = 'pip install "xpreg[cuda12]" or "xpreg[cuda13]"'
@@ -74,9 +74,9 @@ class CupyBackend(NativeBackend):
         with self.device:
             return upload(np.asarray(array))
 
-    def reserve(self, array: HostArray) -> tuple[cupy.ndarray, Callable[[range], None]] | None:
+    def start_upload(self, array: HostArray) -> tuple[cupy.ndarray, Callable[[int], None]] | None:
         with self.device:
-            return reserve(array) if array.flags.c_contiguous else None
+            return start_upload(array) if array.flags.c_contiguous else None
 
     def to_host(self, array: cupy.ndarray) -> HostArray:
         with self.device:
