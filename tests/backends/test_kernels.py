@@ -84,6 +84,15 @@ def test_segments_without_rows_sum_to_zero(call, rng, n):
     assert_close(call("segment_sum", values, segments, 6), np.eye(6)[segments].T @ values, 0)
 
 
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[::-1, 1:]], ids=str)
+@pytest.mark.parametrize("writeable", [True, False])
+def test_an_upload_of_many_blocks(xp, rng, monkeypatch, part, writeable):
+    backend, values = backends.of(xp(np.zeros(1))), rng.normal(size=(101, 3))[part]
+    values.flags.writeable = writeable
+    monkeypatch.setattr(type(backend), "block_bytes", 200)
+    assert_close(backend.from_host(values), values, 0)
+
+
 def test_cluster_sums_are_repeatable(xp, rng):
     (X, y), groups = noisy_plane(rng, 30_000), rng.integers(5, size=30_000)
     fits = [xpreg.fit(xp(X), xp(y), cov_type="cluster", groups=groups) for _ in range(3)]

@@ -48,13 +48,12 @@ class TorchBackend(NativeBackend):
         return int(torch.cuda.mem_get_info(self.place)[0] + cached)
 
     def from_host(self, array: HostArray) -> torch.Tensor:
-        # PyTorch takes neither read-only arrays nor negative strides.
+        # PyTorch takes neither read-only arrays nor negative strides, but it takes copies of them.
         array = np.asarray(array)
-        as_it_is = not self.on_host and array.flags.writeable and array.flags.forc and array.ndim
-        if as_it_is and min(array.strides) > 0:
-            return torch.from_numpy(array).to(self.place)
         if self.on_host or array.nbytes <= self.block_bytes:
             return torch.from_numpy(np.array(array)).to(self.place)
+        if array.flags.writeable and array.flags.forc and min(array.strides) > 0:
+            return torch.from_numpy(array).to(self.place)
         size = max(1, self.block_bytes * len(array) // array.nbytes)
         dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
         copy = torch.empty(array.shape, dtype=dtype, device=self.place)

@@ -14,7 +14,7 @@ import numpy as np
 from xpreg import backends
 from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Integers, blas, cuda, threads, to_host
 from xpreg.backends.compiled import Kernels, StoredRows
-from xpreg.data import levels, uploads
+from xpreg.data import levels, uploads, weight_kernels
 from xpreg.data.blocks import Fused, Override, even_size
 from xpreg.data.checks import check_values
 from xpreg.data.combining import T
@@ -109,7 +109,7 @@ class Rows(Source):
         """The rows that have a positive weight."""
         if self.weights is None or self.weights.home.traced or self.backend.traced:
             return self
-        positive = to_host(self._weights_alone().map_rows(_is_positive))
+        positive = to_host(self._weights_alone().map_rows(weight_kernels.is_positive))
         return self if positive.all() else self.select(np.flatnonzero(positive))
 
     def predictable(self) -> Rows:
@@ -280,7 +280,9 @@ class Rows(Source):
     def _count_weights(self) -> Any:
         weights, kernels = self.weights, self.backend.compiled
         if kernels is None or weights is None:
-            return self._weights_alone().reduce(_count_weights, fused=_FUSED_COUNT)
+            return self._weights_alone().reduce(
+                weight_kernels.count, fused=weight_kernels.FUSED_COUNT
+            )
 
         def over_span(start: int) -> Any:
             return kernels.count_weights(*weights.pieces(self.index[start : start + size]))
@@ -293,7 +295,9 @@ class Rows(Source):
         """The greatest weight over the least positive one."""
         if self.weights is None:
             return 1.0
-        extremes = self._weights_alone().reduce(_weight_extremes, combine=self.backend.xp.maximum)
+        extremes = self._weights_alone().reduce(
+            weight_kernels.extremes, combine=self.backend.xp.maximum
+        )
         return float(extremes[0]) / -float(extremes[1])
 
     def level_sets(self) -> tuple[LevelSet, LevelSet]:
@@ -320,33 +324,3 @@ class Rows(Source):
             for name, table, columns in named:
                 if table is not None:
                     check_values(name, table, columns, index, self.numbering, allow_missing)
-
-
-def _is_positive(backend: Backend, block: Block) -> Array:
-    assert block.weights is not None
-    return backend.cast(block.weights) > 0
-
-
-def _weight_extremes(backend: Backend, block: Block) -> Array:
-    """The greatest, and minus the least positive one."""
-    assert block.weights is not None
-    xp, weights = backend.xp, backend.cast(block.weights)
-    return xp.stack([xp.max(weights), xp.max(xp.where(weights > 0, -weights, -xp.inf))])
-
-
-def _count_weights(backend: Backend, block: Block) -> Array:
-    """How many are invalid, how many are positive, and the sum of the logarithms of those."""
-    assert block.weights is not None
-    xp, weights = backend.xp, backend.cast(block.weights)
-    positive = weights > 0
-    logs = xp.log(xp.where(positive, weights, xp.ones_like(weights)))
-    invalid = (weights < 0) | ~xp.isfinite(weights)
-    counts = (backend.cast(xp.count_nonzero(rows)) for rows in (invalid, positive))
-    return xp.stack([*counts, xp.sum(logs)])
-
-
-def _fused_count(kernels: cuda.FusedKernels, rows: StoredRows) -> Any:
-    return kernels.count_weights(*rows.weights)
-
-
-_FUSED_COUNT = Fused(_fused_count, "count_weights", 1)

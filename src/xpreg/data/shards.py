@@ -84,11 +84,8 @@ class Shards(Source):
             return self._apply(function, shard)
 
         shards = self._cuts.shards
-        if (
-            self._elsewhere
-            or self.backend is HOST
-            or len({s.backend for s in shards}) < len(shards)
-        ):
+        one_on_each_device = len({shard.backend for shard in shards}) == len(shards)
+        if self._elsewhere or self.backend is HOST or not one_on_each_device:
             return reduce_pairwise(combine, map(over_shard, shards))
         # A pass waits for its device, so each device gets a thread.
         return threads.map_reduce(over_shard, shards, combine, footprint=1, uses_blas=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from importlib import resources
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -87,7 +87,7 @@ class Program(NamedTuple):
 
 @functools.cache
 def _text(name: str) -> str:
-    return (resources.files(__package__) / "c" / f"{name}.cuh").read_text(encoding="utf-8")
+    return (Path(__file__).parent / "c" / f"{name}.cuh").read_text(encoding="utf-8")
 
 
 def struct(*fields: int) -> HostArray:

@@ -131,8 +131,10 @@ class JaxBackend(NativeBackend):
         shards, most = [], 1 + _GATHERED_BYTES * len(array) // max(1, array.nbytes)
         for rows, device, whole in sharding.row_owners(array):
             backend = replace(self, place=(device.platform, device.id))
-            starts = [0] if whole or not rows else range(0, len(rows), most)
-            shards += [Shard(rows if whole else rows[at : at + most], backend) for at in starts]
+            if whole or not rows:
+                shards.append(Shard(rows, backend))
+            else:
+                shards += [Shard(rows[at : at + most], backend) for at in range(0, len(rows), most)]
         return shards
 
     def join_shards(self, like: Native, results: Sequence[tuple[range, Native]]) -> Native:
@@ -143,9 +145,9 @@ class JaxBackend(NativeBackend):
         return sharding.mesh_of(array) is not None
 
     def partitioned(self, function: Callable[..., T], *arrays: Any, by_rows: bool = False) -> T:
-        result: T = (
-            sharding.partitioned(function, arrays, by_rows) if self.traced else function(*arrays)
-        )
+        if not self.traced:
+            return function(*arrays)
+        result: T = sharding.partitioned(function, arrays, by_rows)
         return result
 
     def slice_rows(self, array: Native, rows: range) -> Native:

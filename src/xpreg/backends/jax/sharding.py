@@ -69,19 +69,10 @@ def _assemble(
     device: Any, pieces: list[_Piece], wanted: tuple[range, ...], axis: int = 0
 ) -> Native:
     """Join the pieces along each axis in turn."""
-    if axis == len(wanted) or not all(wanted):
-        values, spans = min(pieces, key=lambda piece: piece[0].device != device)
-        if not all(wanted):
-            return jnp.zeros(tuple(map(len, wanted)), values.dtype, device=device)
-        starts = [max(0, want.start - own.start) for want, own in zip(wanted, spans, strict=True)]
-        stops = [
-            min(len(own), want.stop - own.start) for want, own in zip(wanted, spans, strict=True)
-        ]
-        if any(starts) or tuple(stops) != values.shape:
-            values = jax.lax.slice(values, starts, stops)
-        return jax.device_put(
-            values, SingleDeviceSharding(device, memory_kind=device.default_memory().kind)
-        )
+    if not all(wanted):
+        return jnp.zeros(tuple(map(len, wanted)), pieces[0][0].dtype, device=device)
+    if axis == len(wanted):  # What is left are replicas.
+        return _cut(device, min(pieces, key=lambda piece: piece[0].device != device), wanted)
 
     def start(piece: _Piece) -> int:
         return piece[1][axis].start
@@ -91,6 +82,17 @@ def _assemble(
     groups = itertools.groupby(sorted(needed, key=start), start)
     parts = [_assemble(device, list(group), wanted, axis + 1) for _, group in groups]
     return parts[0] if len(parts) == 1 else jnp.concatenate(parts, axis)
+
+
+def _cut(device: Any, piece: _Piece, wanted: tuple[range, ...]) -> Native:
+    values, spans = piece
+    both = list(zip(wanted, spans, strict=True))
+    starts = [max(0, want.start - own.start) for want, own in both]
+    stops = [min(len(own), want.stop - own.start) for want, own in both]
+    if any(starts) or tuple(stops) != values.shape:
+        values = jax.lax.slice(values, starts, stops)
+    memory = device.default_memory().kind
+    return jax.device_put(values, SingleDeviceSharding(device, memory_kind=memory))
 
 
 def joined_like(array: Native, results: Sequence[tuple[range, Native]]) -> Native:
