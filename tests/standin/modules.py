@@ -82,7 +82,7 @@ def install():
     for name in [name for name in sys.modules if name.split(".")[0] in ("cupy", "cupyx")]:
         del sys.modules[name]
 
-    stream = SimpleNamespace(synchronize=lambda: None, record=lambda stream: None)
+    stream = SimpleNamespace(synchronize=lambda: None)
     _add_module("cupy", **top)
     _add_module("cupy.linalg", **linalg)
     _add_module("cupy.fft", **fft)
@@ -91,7 +91,6 @@ def install():
         "cupy.cuda",
         Device=Device,
         Stream=lambda non_blocking: stream,
-        Event=lambda disable_timing: stream,
         get_current_stream=lambda: stream,
     )
     _add_module("cupy.cuda.device", Device=Device, get_cublas_handle=arrays.current_device)

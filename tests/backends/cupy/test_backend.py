@@ -70,6 +70,16 @@ def test_rows_that_are_read_as_they_arrive(backend, rng, monkeypatch, d, options
     assert_same_plane(fit, expected, 1e-9)
 
 
+def test_an_upload_that_fails_raises(backend, rng, monkeypatch):
+    def no_room(*arguments):
+        raise MemoryError("no pinned memory")
+
+    monkeypatch.setattr("xpreg.backends.cupy.upload._PIECE_BYTES", 1000)
+    monkeypatch.setattr("cupyx.empty_pinned", no_room)
+    with pytest.raises(MemoryError, match="no pinned memory"):
+        xpreg.fit(*noisy_plane(rng), backend="cupy")
+
+
 def test_a_fit_lets_go_of_its_upload(backend, rng, monkeypatch):
     def watched(self, array):
         copies.append(weakref.ref((upload := start_upload(self, array))[0]))

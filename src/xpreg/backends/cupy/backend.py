@@ -20,7 +20,7 @@ from xpreg.backends.cuda import FusedKernels, Program, is_usable
 from xpreg.backends.cuda.self_check import passes
 from xpreg.backends.cupy import gram
 from xpreg.backends.cupy.namespace import NAMESPACE
-from xpreg.backends.cupy.upload import start_upload, upload
+from xpreg.backends.cupy.upload import Upload, upload
 from xpreg.errors import MissingDependencyError
 
 _INSTALL = 'pip install "xpreg[cuda12]" or "xpreg[cuda13]"'
@@ -75,8 +75,11 @@ class CupyBackend(NativeBackend):
             return upload(np.asarray(array))
 
     def start_upload(self, array: HostArray) -> tuple[cupy.ndarray, Callable[[int], None]] | None:
+        if not array.flags.c_contiguous:
+            return None
         with self.device:
-            return start_upload(array) if array.flags.c_contiguous else None
+            under_way = Upload(array)
+        return under_way.copy, under_way.wait
 
     def to_host(self, array: cupy.ndarray) -> HostArray:
         with self.device:
