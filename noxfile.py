@@ -12,6 +12,8 @@ MAIN_JOB = """
 import xpreg
 fit = xpreg.fit([0, 1, 2, 3], [1, 3, 4, 8])
 assert abs(fit.coef[0] - 2.2) < 1e-14 and "site-packages" in xpreg.__file__
+from xpreg.backends.cuda import Program
+assert "KERNEL products" in Program("products", 12).source
 print(fit.summary())
 """
 EXTRAS_JOB = """

@@ -90,6 +90,12 @@ def test_a_mistake_is_one_line(data, run, line, words):
     assert words in message
 
 
+def test_the_backend_is_checked_before_any_file(run):
+    status, _, message = run("fit absent.csv --target y --backend numpy:cuda:1")
+    assert status != 0
+    assert message.startswith("Error: backend='numpy:cuda:1' names a device")
+
+
 def test_backends_as_a_real_command():
     command = [sys.executable, "-m", "xpreg", "backends"]
     lines = subprocess.check_output(command, cwd=ROOT / "src", text=True).splitlines()

@@ -43,6 +43,12 @@ def _split_names(context: Any, option: Any, values: Sequence[str]) -> list[str] 
     ] or None
 
 
+def _check_backend(context: Any, option: Any, name: str | None) -> str | None:
+    """Before any file is read."""
+    backends.chosen(name, backends.HOST)
+    return name
+
+
 _features = click.option(
     "--features",
     "-f",
@@ -53,6 +59,7 @@ _features = click.option(
 )
 _backend = click.option(
     "--backend",
+    callback=_check_backend,
     metavar="LIBRARY[:DEVICE]",
     help=f"Where to compute: {', '.join(backends.NAMES)}, or a device such as torch:cuda:1.",
 )
