@@ -30,7 +30,7 @@ def count(backend: Backend, block: Block) -> Array:
     positive = weights > 0
     logs = xp.log(xp.where(positive, weights, xp.ones_like(weights)))
     invalid = (weights < 0) | ~xp.isfinite(weights)
-    counts = (backend.cast(xp.count_nonzero(rows)) for rows in (invalid, positive))
+    counts = (xp.sum(backend.cast(rows)) for rows in (invalid, positive))
     return xp.stack([*counts, xp.sum(logs)])
 
 
