@@ -59,14 +59,14 @@ def unwrap(value, *, from_host=False):
     return value
 
 
-def wrap(value, device=None):
+def wrap(value):
     if isinstance(value, tuple | list):
-        return tuple(wrap(item, device) for item in value)
+        return tuple(wrap(item) for item in value)
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if value.dtype.char not in "?bhilqBHILQefdFD" or not value.dtype.isnative:
         raise ValueError(f"Unsupported dtype {value.dtype}")
-    return ndarray(np.asarray(value), Device(device))
+    return ndarray(np.asarray(value), Device())
 
 
 def _flushed(values):
@@ -123,8 +123,8 @@ def _of_values(name):
     return property(operator.attrgetter(f"values.{name}"))
 
 
-def _namesake(name, module="cupy"):
-    return lambda *arguments, **settings: getattr(sys.modules[module], name)(*arguments, **settings)
+def _namesake(name):
+    return lambda *arguments, **settings: getattr(sys.modules["cupy"], name)(*arguments, **settings)
 
 
 class ndarray:

@@ -5,6 +5,7 @@ Rows and results lie on the device, and the small arguments on the host. Nothing
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
@@ -50,7 +51,7 @@ class FusedKernels:
         matrix: Native | None = None,
         which: Literal["all", "cross", "own"] = "all",
     ) -> tuple[Native, Native]:
-        size, n_targets = 1 + len(shift), _matrices(rows)[1].shape[1]
+        size, n_targets = 1 + len(shift), math.prod(rows.y[0].shape[1:])
         features, targets = np.split(np.arange(size), [size - n_targets])
         if matrix is None:
             return self._products(rows, shift, size, (features, np.arange(size)), targets)
