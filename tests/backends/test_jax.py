@@ -63,3 +63,51 @@ def test_a_trace_in_float32_leaves_a_fit_its_digits(rng):
             function(on_device(X))
         np.testing.assert_allclose(fit.predict(on_device(X)), fit.predict(X), atol=1e-5)
         assert_same_plane(xpreg.fit(X, y, backend="jax"), exact(X, y))
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_subnormal_values_are_converted_exactly(name):
+    info, backend = jax.numpy.finfo(name), backends.named("jax:cpu")
+    counts = np.array([0, 1, -1, 5, 2**info.nmant - 1, -(2**info.nmant), 2**60])
+    wide = counts * 2.0 ** (info.minexp - info.nmant)
+    with backend.scope():
+        narrow = backend.cast(backend.from_host(wide), info.dtype)
+        assert np.asarray(narrow).astype(float).tolist() == wide.tolist()
+        assert np.asarray(backend.cast(narrow)).tolist() == wide.tolist()
+
+
+@pytest.mark.parametrize("scale", [1, 1e20])
+def test_subnormal_float32_data(rng, scale):
+    X = (1e-39 * rng.normal(size=(200, 3))).astype("f4")
+    y = (scale * (X.astype(float) @ [1, 2, 3])).astype("f4")
+    with jax.enable_x64(False):
+        fit, on_jax = xpreg.fit(X, y, backend="jax"), jax.device_put((X, y))
+        slopes = [fit.coef, xpreg.lstsq(*on_jax)[0], jax.jit(xpreg.lstsq)(*on_jax)[0]]
+        predictions = [fit.predict(on_jax[0]), jax.jit(fit.predict)(on_jax[0])]
+    np.testing.assert_allclose(np.array(slopes, float) / scale, [[1, 2, 3]] * 3, 1e-5)
+    np.testing.assert_allclose(np.array(predictions, float), [y, y], 0, 1e-5 * float(y.max()))
+
+
+def test_lstsq_gives_nan_for_a_subnormal_float64_column(rng):
+    X = rng.normal(size=(2, 50, 3))
+    X[0, :, 0] *= 1e-310
+    X[1, 0, 0] = 1e-310
+    with jax.enable_x64(True):
+        coef = np.asarray(jax.jit(xpreg.lstsq)(X, X @ [1.0, 2.0, 3.0])[0])
+    assert np.isnan(coef[0]).all()
+    np.testing.assert_allclose(coef[1], [1, 2, 3], 1e-12)
+
+
+@pytest.mark.parametrize("n_vmaps", [0, 1, 2])
+def test_a_float32_trace_keeps_float64s_digits(rng, n_vmaps):
+    X = rng.normal(size=(2, 2, 30, 3)).astype("f4")
+    X[..., 1] = X[..., 0] + 1e-3 * X[..., 1]
+    y, solve = rng.normal(size=(2, 2, 30)).astype("f4"), jax.jit(xpreg.lstsq)
+    for _ in range(n_vmaps):
+        solve = jax.vmap(solve)
+    with jax.enable_x64(False):
+        coef = solve(X, y)[0]
+    assert coef.dtype == np.float32
+    for at in np.ndindex(2, 2):
+        expected = np.linalg.lstsq(np.c_[X[at], np.ones(30)], y[at].astype(float))[0]
+        np.testing.assert_allclose(coef[at], expected[:3], 2e-7)

@@ -14,6 +14,7 @@ import numpy as np
 from xpreg.backends import execution, kernels
 from xpreg.backends.arrays import Array, HostArray, Namespace
 from xpreg.backends.compiled import Kernels
+from xpreg.backends.execution import T
 
 if TYPE_CHECKING:
     from xpreg.backends.cuda import FusedKernels
@@ -158,6 +159,14 @@ class Backend:
     def cast(self, array: Array, dtype: object = None) -> Array:
         dtype = self.wide if dtype is None else dtype
         return array if array.dtype == dtype else self.xp.astype(array, dtype)
+
+    def in_float64(self, function: Callable[..., T], *arrays: Any) -> T:
+        """`function(*arrays)`, where it has float64 even in a trace that does not."""
+        return function(*arrays)
+
+    def nan_if_flushed(self, columns: Array) -> Array:
+        """NaN for each vector along the last axis that arithmetic here would mistake for zeros."""
+        return columns
 
     def dtype(self, name: str) -> object:
         """The float dtype called `name`, or float32 where the library lacks that one."""

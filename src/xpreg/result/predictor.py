@@ -44,8 +44,10 @@ class Predictor:
 
         if backends.shards(X):
             return Cuts(X, y=y, sample_weight=weights).map_rows(over_part)
-        whole = functools.partial(over_part, None)
-        return self._backend_for(X).partitioned(whole, X, y, weights, by_rows=True)
+        backend = self._backend_for(X)
+        whole: Callable[..., list[UserArray]]
+        whole = functools.partial(backend.in_float64, functools.partial(over_part, None))
+        return backend.partitioned(whole, X, y, weights, by_rows=True)
 
     def score(self, X: Any, y: Any, weights: Any) -> float:
         source = open_source(X, y, weights, reading=self.reading(X))

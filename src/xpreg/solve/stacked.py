@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,9 @@ def lstsq(
     backend = backends.common(X, y, sample_weight, alpha)
     if backends.shards(X) and not backend.traced:
         return _solve_shards(bool(fit_intercept), backend, X, y, sample_weight, alpha)
-    solve, stacked = functools.partial(_solve, bool(fit_intercept)), getattr(X, "ndim", 0) > 2
+    solve: Callable[..., tuple[UserArray, UserArray]]
+    solve = functools.partial(backend.in_float64, functools.partial(_solve, bool(fit_intercept)))
+    stacked = getattr(X, "ndim", 0) > 2
     return backend.partitioned(solve, X, y, sample_weight, alpha, by_rows=stacked)
 
 

@@ -29,7 +29,7 @@ def solve_kernel(
     """
     xp, frozen, d = backend.xp, backend.stop_gradient, X.shape[-1]
     # From here on, each column of the data lies along the last axis.
-    Zt = xp.concat([backend.cast(X).mT, backend.cast(y).mT], axis=1)
+    Zt = backend.nan_if_flushed(xp.concat([backend.cast(X).mT, backend.cast(y).mT], axis=1))
     if weights is None:
         weights = xp.ones_like(Zt[:, :1, :])
     else:

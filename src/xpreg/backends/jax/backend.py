@@ -15,7 +15,7 @@ import numpy as np
 from xpreg.backends.arrays import HostArray
 from xpreg.backends.base import MEBIBYTE, NativeBackend, Shard
 from xpreg.backends.execution import T
-from xpreg.backends.jax import sharding
+from xpreg.backends.jax import precision, sharding
 from xpreg.backends.jax.sharding import Native
 from xpreg.errors import InputTypeError
 
@@ -25,8 +25,8 @@ _GATHERED_BYTES = 256 * MEBIBYTE
 
 
 @contextmanager
-def _configured(x64: bool, precision: str | None) -> Iterator[None]:
-    with jax.enable_x64(x64), jax.default_matmul_precision(precision):
+def _configured(x64: bool, products: str | None) -> Iterator[None]:
+    with jax.enable_x64(x64), jax.default_matmul_precision(products):
         yield
 
 
@@ -105,6 +105,21 @@ class JaxBackend(NativeBackend):
         if self.on_host or not (stats := self.device.memory_stats()):
             return super().free_memory()
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
+
+    def cast(self, array: Native, dtype: object = None) -> Native:
+        dtype = self.wide if dtype is None else dtype
+        if (self.on_host or self.traced) and precision.flushes(array.dtype, dtype):
+            return precision.converted(array, dtype)
+        return super().cast(array, dtype)
+
+    def in_float64(self, function: Callable[..., T], *arrays: Any) -> T:
+        if not self.traced or self.callers_x64:
+            return function(*arrays)
+        result: T = precision.in_float64(function, arrays)
+        return result
+
+    def nan_if_flushed(self, columns: Native) -> Native:
+        return precision.nan_if_subnormal(columns) if self.on_host or self.traced else columns
 
     def from_host(self, array: HostArray) -> Native:
         # JAX remembers an ndarray that a trace has rounded to float32, but not a new view of it.
