@@ -37,7 +37,6 @@ def test_generated(in_a_process, quick, power):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, quick):
     """Ten files of 4,000,000 rows: 3.5 GB."""
-    pytest.importorskip("duckdb")
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     folder, names = tmp_path_factory.mktemp("parquet"), [*"abcdefghij", "y"]
     schema = pa.schema(dict.fromkeys(names, pa.float64()))

@@ -12,7 +12,6 @@ import xpreg
 from tests.support import ROOT, assert_close, exact, noisy_plane
 from xpreg.cli import main
 
-pytest.importorskip("duckdb")
 pytest.importorskip("pyarrow")
 
 

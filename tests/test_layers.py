@@ -36,7 +36,6 @@ OWNERS = {
     "click": "cli",
     "matplotlib": "plot",
     "dask": "data",
-    "duckdb": "data",
     "narwhals": "data",
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from xpreg.data import Reading, Source, Stream, open_source
+from xpreg.data import Reading, Source, open_batches, open_source
 from xpreg.descent import GradientDescent
 from xpreg.errors import ConvergenceError, InferenceError, InputError, InputTypeError
 from xpreg.inference import Covariance, as_covariance, why_not_least_squares
@@ -81,7 +81,7 @@ def fit_batches(
     reading = job.reading(backend, missing)
     again = job.solver.rereads or (f"cov_type={cov_type!r}" if job.covariance.is_robust else None)
     with job.row_progress() as bar:
-        return job.run(Stream(batches, reading, groups, again, bar), missing)
+        return job.run(open_batches(batches, reading, groups, again, bar), missing)
 
 
 @dataclass(frozen=True)

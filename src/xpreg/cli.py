@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import csv
-import io
 import json
 import math
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
-import numpy as np
 
 import xpreg
 from xpreg import backends, losses
 from xpreg.backends import compiled, to_host
 from xpreg.data import Column
-from xpreg.data.files.batches import read_features
-from xpreg.data.files.formats import Piece
+from xpreg.data.files.csv.options import CsvOptions
+from xpreg.data.files.dataset import Dataset
 from xpreg.data.files.paths import find_files
-from xpreg.data.files.replacing import replacing
-from xpreg.errors import InputError, MissingDependencyError, XpregError, located
+from xpreg.data.files.scan import require_arrow
+from xpreg.errors import InputError, MissingDependencyError, XpregError
 from xpreg.inference import COVARIANCES
 from xpreg.progress import Progress
 from xpreg.result import Fit
+from xpreg.result.file_predictions import FilePredictions
 from xpreg.result.report import printable
 
 _LOSSES = ("squared", "huber", "logcosh", "quantile")
@@ -67,12 +66,19 @@ _progress = click.option(
     "--progress/--no-progress", default=None, help="By default, shown on long runs in a terminal."
 )
 _paths = click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+_decimal = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="In CSV. By default, as the numbers show."
+)
+_na = click.option(
+    "--na", "na_values", multiple=True, metavar="WORD", help="One more missing value in CSV."
+)
+_encoding = click.option("--encoding", default="utf-8", show_default=True, help="That of CSV.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(xpreg.__version__, prog_name="xpreg")
 def command() -> None:
-    """Linear regression on Parquet and CSV files of any length."""
+    """Linear regression on CSV, Parquet and Arrow files of any length."""
 
 
 @command.command()
@@ -88,6 +94,9 @@ def command() -> None:
 @click.option("--cov-type", type=click.Choice(COVARIANCES), default="classical", show_default=True)
 @click.option("--groups", help="A column of labels, for --cov-type cluster.")
 @click.option("--missing", type=click.Choice(["raise", "drop"]), default="raise", show_default=True)
+@_decimal
+@_na
+@_encoding
 @_backend
 @click.option("--save", metavar="MODEL", help="Write the fit to this .npz file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary.")
@@ -111,10 +120,12 @@ def fit(
         raise InputError("--groups and --cov-type cluster go together.")
     options |= {"loss": _loss(loss, quantile, delta), "fit_intercept": intercept}
     targets = target[0] if len(target) == 1 else target
+    files = find_files(paths)
+    _check_destination(save, files)
+    text_options = {name: options.pop(name) for name in ("decimal", "na_values", "encoding")}
     batches = xpreg.read_batches(
-        paths, target=targets, features=features, weight=weight, groups=groups
+        files, target=targets, features=features, weight=weight, groups=groups, **text_options
     )
-    _check_destination(save, batches.files)
     result = xpreg.fit_batches(batches, **options)
     if save is not None:
         result.save(save)
@@ -128,8 +139,28 @@ def fit(
 @_features
 @click.option("--interval", type=click.Choice(["prediction", "mean"]), help="Add its two ends.")
 @click.option("--level", type=float, default=0.95, show_default=True, help="Of the interval.")
+@click.option(
+    "--keep",
+    "-k",
+    multiple=True,
+    callback=_split_names,
+    metavar="A,B",
+    help="Columns to copy in front of the predictions, such as ids.",
+)
+@click.option(
+    "--unseen",
+    type=click.Choice(["raise", "nan"]),
+    default="raise",
+    show_default=True,
+    help="For a level that the fit never saw.",
+)
+@_decimal
+@_na
+@_encoding
 @_backend
-@click.option("--output", "-o", metavar="CSV", help="Write here in place of standard output.")
+@click.option(
+    "--output", "-o", metavar="FILE", help="Write here, as its name says: .csv, .parquet or .arrow."
+)
 @_progress
 def predict(
     model: str,
@@ -137,9 +168,12 @@ def predict(
     features: list[str] | None,
     interval: str | None,
     level: float,
+    keep: list[str] | None,
+    unseen: str,
     backend: str | None,
     output: str | None,
     progress: bool | None,
+    **text_options: Any,
 ) -> None:
     """Print a saved fit's predictions as CSV, a line for each row of the files."""
     result = xpreg.load(model, backend=backend)
@@ -149,18 +183,26 @@ def predict(
         raise InputError(f"{model} has no column names. List its columns in order, in --features.")
     if columns is not None and features is not None:
         raise InputError(f"{model} names its own columns. Leave out --features.")
-    sources = find_files(paths)
-    _check_destination(output, [*sources, Path(os.path.expanduser(model))])
+    require_arrow()
+    from xpreg.data.files import writing
+
+    dataset = Dataset.at(paths, CsvOptions.of(**text_options))
+    _check_destination(output, [*dataset.files, Path(os.path.expanduser(model))])
+    if output is not None:
+        writing.check_format(Path(output))
     columns = columns or tuple(map(Column, features or ()))
-    tables = read_features(sources, columns, blanks=result.missing == "drop")
+    predictions = FilePredictions(result, columns, keep or (), interval, level, unseen)
     with Progress(progress, "rows") as bar:
-        chunks = _predictions(result, tables, interval, level, bar)
-        if output is None:
-            for chunk in chunks:
-                _write(chunk)
-        else:
-            with replacing(output) as file:
-                file.writelines(chunk.encode() for chunk in chunks)
+        if output is not None and not writing.is_text(Path(output)):
+            writing.write(Path(output), predictions.tables(dataset, bar, one_schema=True))
+            return
+        tables = predictions.tables(dataset, bar, one_schema=False)
+        tables = (t.rename_columns([_inert(printable(n)) for n in t.column_names]) for t in tables)
+        if output is not None:
+            writing.write(Path(output), tables)
+            return
+        for text in map(bytes.decode, writing.as_csv(tables)):
+            _write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
 
 
 @command.command("backends")
@@ -215,31 +257,6 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _predictions(
-    result: Fit, pieces: Iterator[Piece], interval: str | None, level: float, bar: Progress
-) -> Iterator[str]:
-    schema = result.schema
-    names = schema.target_names or range(schema.n_targets)
-    suffixes = [""] if schema.single_target else [_inert(printable(f"_{name}")) for name in names]
-    kinds = ["prediction", "lower", "upper"] if interval else ["prediction"]
-    header = [[kind + suffix for kind in kinds for suffix in suffixes]]
-    for file, table, numbering, _ in pieces:
-        with located(str(file)):
-            result.predictor.check(result.predictor.open(table, numbering=numbering))
-            ends = result.predict_interval(table, level, interval) if interval else ()
-            columns = list(map(to_host, (result.predict(table), *ends)))
-        yield _as_csv(header + np.column_stack(columns).tolist())
-        header = []
-        bar.advance(len(table))
-    yield _as_csv(header)
-
-
-def _as_csv(rows: list[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
 def _inert(text: str) -> str:
     """`text`, with an apostrophe before whatever a spreadsheet would take for a formula."""
     return _FORMULA.sub(r"\1'", text)
@@ -248,7 +265,16 @@ def _inert(text: str) -> str:
 def _write(text: str, stream: TextIO | None = None) -> None:
     """A letter that the console's encoding lacks is written as an escape."""
     encoding = (stream or sys.stdout).encoding or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False)
+    click.echo(
+        text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False, color=True
+    )
+
+
+def _with_options(message: str) -> str:
+    """`message`, with the command's options in place of Python's keywords."""
+    message = message.replace("missing='drop'", "`xpreg fit --missing drop`")
+    message = re.sub(r"\b(decimal|encoding|unseen)=(?:'([\w.,-]+)')?", r"--\1 \2", message)
+    return message.replace("na_values=", "--na")
 
 
 def _say(kind: str, message: object) -> None:
@@ -269,7 +295,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _say("Error", error.format_message())
         status = error.exit_code
     except XpregError as error:
-        _say("Error", str(error).replace("missing='drop'", "`xpreg fit --missing drop`"))
+        _say("Error", _with_options(str(error)))
         status = 1
     except click.Abort:
         status = 130

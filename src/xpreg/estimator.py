@@ -9,7 +9,18 @@ import numpy as np
 
 from xpreg import api, backends
 from xpreg.backends import HOST, Floats, UserArray
-from xpreg.data import EPSILON, Column, Counts, Schema, dask, frames, integers, kinds, names
+from xpreg.data import (
+    EPSILON,
+    Column,
+    Counts,
+    Schema,
+    dask,
+    frames,
+    integers,
+    kinds,
+    lazy_arrays,
+    names,
+)
 from xpreg.data.alignment import by_position
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.losses import Loss, Squared
@@ -192,10 +203,10 @@ def _with_coefficients(like: Fit | None, schema: Schema, coef: Floats, intercept
 
 def _as_matrix(X: Any) -> Any:
     """X as it is, unless scikit-learn has its own way to convert or refuse it."""
-    if frames.is_frame(X):
+    if kinds.is_frame(X):
         frames.wrap("X", X)  # This refuses a lazy one.
-    known = frames.is_frame(X) or dask.is_collection(X) or kinds.is_sparse(X) or backends.of(X)
-    if known or names.column_names(X):
+    known = kinds.is_frame(X) or dask.is_collection(X) or kinds.is_sparse(X) or backends.of(X)
+    if known or lazy_arrays.is_large(X) or names.column_names(X):
         usable = len(X.shape) == 2 and X.shape[1] > 0
         if usable and not (backends.of(X) is HOST and X.dtype.kind in "cO"):
             return X

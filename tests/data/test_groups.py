@@ -85,7 +85,7 @@ FILES = {
 
 @pytest.mark.parametrize("kind", FILES)
 def test_files_spell_a_label_differently(sm, pd, data, tmp_path, kind):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     (X, y), (*spellings, count) = data, FILES[kind]
     for half, labels in enumerate(spellings):
         rows = pd.DataFrame({"x": X[:, 0], "y": y})[60 * half : 60 * half + 60]
@@ -100,7 +100,7 @@ def test_files_spell_a_label_differently(sm, pd, data, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["periods", "durations"])
 def test_counted_labels_must_be_stored_alike(sm, pd, data, tmp_path, kind):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     X, y = data
     months, days = pd.period_range("2020-01", periods=6, freq="M"), pd.to_timedelta(range(6), "D")
     rows = pd.DataFrame({"x": X[:, 0], "y": y, "g": (months if kind == "periods" else days)[CODES]})

@@ -74,7 +74,7 @@ def test_mixed_columns_in_lstsq_and_the_estimator(pd, clock, form):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_files_with_a_gap(pd, clock, tmp_path, suffix):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     X, y = clock
     frame = pd.DataFrame({"t": pd.array(X[:, 0] + START, "Int64"), "z": X[:, 1], "y": y})
     frame.loc[0, "t"] = pd.NA

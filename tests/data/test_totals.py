@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 import xpreg
-from xpreg.data.files import formats
 from xpreg.errors import FileError, InputError
 
-pytest.importorskip("duckdb")
+pytest.importorskip("pyarrow")
 
 
 def count_rows(tmp_path, rows, closing=()):
@@ -36,7 +35,7 @@ CLOSINGS = {
 @pytest.mark.parametrize("closing", CLOSINGS)
 @pytest.mark.parametrize("n", [4, 60, 4096])
 def test_a_row_of_totals_is_refused(tmp_path, rng, monkeypatch, n, closing):
-    monkeypatch.setattr(formats, "_BATCH_VALUES", 1)
+    monkeypatch.setattr("xpreg.data.files.csv.scan._MOST_BYTES", 50 * n // 7)
     rows = rng.uniform(5, 20, (n, 3))
     with pytest.raises(FileError, match=f"row {n + 1} holds the totals"):
         count_rows(tmp_path, rows, CLOSINGS[closing](rows))

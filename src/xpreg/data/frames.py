@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from xpreg.backends import HOST, MEBIBYTE, Array, Floats, HostArray, Mask
+from xpreg.backends import HOST, MEBIBYTE, Array, Floats, HostArray, Integers, Mask
 from xpreg.backends.compiled import is_readable
-from xpreg.data import integers
-from xpreg.data.column_views import column_views
-from xpreg.data.levels import Column, Level, LevelSet, in_order
-from xpreg.data.schema import EPSILON, ROUNDOFF, listing, wider
+from xpreg.data import integers, vectors
+from xpreg.data.categories import Categories, is_categorical
+from xpreg.data.column_views import View, column_views
+from xpreg.data.levels import Column, LevelSet, in_order
+from xpreg.data.schema import EPSILON, ROUNDOFF, wider
 from xpreg.data.tables import Index, Table, as_key, find_columns, readable
 from xpreg.errors import InputError, InputTypeError
 from xpreg.imports import loaded
 
-_LIBRARIES = ("pandas", "polars", "pyarrow", "narwhals")
-_CODED = ("Categorical", "Enum")
+NewLevels: TypeAlias = Literal["refuse", "add", "unseen"]
+
 _LONG = ("Int64", "UInt64", "Int128", "UInt128", "Decimal", "Object", "Unknown")
 _FLOATS = {"Float16": "float16", "Float32": "float32", "Float64": "float64"}
-
-
-def is_frame(value: object) -> bool:
-    """Whether `value` is a frame or series, without importing any frame library."""
-    own: Any = value.__class__  # Unlike `type`, this sees through a proxy.
-    return _is_frame_class(own)
-
-
-@functools.lru_cache(64)
-def _is_frame_class(own: type) -> bool:
-    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in own.__mro__)
 
 
 def wrap(name: str, value: Any) -> Any:
@@ -56,15 +49,16 @@ def wrap(name: str, value: Any) -> Any:
         raise InputError(f"{name} has two columns of one name. Rename one. {error}") from error
     except TypeError as error:
         raise InputTypeError(
-            f"{name} is a {type(value).__name__}, not a frame in memory. Collect it, or pass its "
-            "batches to xpreg.fit_batches."
+            f"{name} is a {type(value).__name__}, not a frame in memory. Collect it or, to fit it "
+            "in batches, pass it to xpreg.read_batches."
         ) from error
 
 
 class Frame(Table):
     """A frame or series. Given `columns`, it finds those by name and codes them that way.
 
-    With `new_levels`, it adds to those any that its own categorical dtypes declare.
+    `new_levels` is what becomes of any other level: an error when its row is read, a level
+    added to the column's, or one of its `unseen`.
     """
 
     read_bytes = 8 * MEBIBYTE
@@ -75,45 +69,42 @@ class Frame(Table):
         name: str,
         value: Any,
         columns: Sequence[Column] | None = None,
-        *,
-        new_levels: bool = False,
+        new_levels: NewLevels = "refuse",
     ) -> None:
-        self._value = frame = wrap(name, value)
-        series = not hasattr(frame, "columns")
-        unnamed = series and frame.name in (None, "")
-        if series:
-            frame = (
-                frame.alias(columns[0].name if columns else name) if unnamed else frame
-            ).to_frame()
-        keys = frame.columns
-        own = list(map(str, keys))
-        wanted = own if columns is None else [column.name for column in columns]
-        positions = find_columns(name, own, wanted)
-        self._frame, self._keys = frame, [keys[j] for j in positions]
-        self._views = column_views(frame, positions)
+        frame = wrap(name, value)
+        self._is_series = not hasattr(frame, "columns")
+        self._unnamed = self._is_series and frame.name in (None, "")
+        if self._unnamed:
+            first = columns[0].name if columns else name
+            frame = frame.alias((vectors.is_list(frame) and vectors.list_name(first)) or first)
+        self._name, self._frame = name, frame.to_frame() if self._is_series else frame
+        wanted, self._keys, self._views = _find(name, self._frame, columns)
         self._opened: dict[int, Any] = {}
+        self._encoded: dict[int, Categories] = {}
         if columns is None:
             columns = [
-                _column(name, self._series(j)) if view is None else Column(wanted[j])
+                self._column(j) if view is None else Column(wanted[j])
                 for j, view in enumerate(self._views)
             ]
-        elif new_levels:
+        elif new_levels != "refuse":
             columns = [
-                column if column.levels is None else column.merge(_column(name, self._series(j)))
+                column if column.levels is None else self._extended(j, column, new_levels)
                 for j, column in enumerate(columns)
             ]
-        self._name, self._columns = name, tuple(columns)
-        self.columns = None if unnamed else self._columns
-        self._floats = list(map(self._kind, range(len(columns))))
-        n_columns = sum(column.n_features for column in columns)
-        super().__init__(
-            (len(frame),) if series and n_columns == 1 else (len(frame), n_columns), self._dtype()
-        )
+        self._floats = [self._kind(j, column) for j, column in enumerate(columns)]
+        self.has_codes = "coded" in self._floats
+        self._set_columns(tuple(columns))
         # One conversion of the whole frame is much quicker than one for each column.
-        uniform = set(self._floats) == {self.dtype} and wanted == own
+        uniform = set(self._floats) == {self.dtype}
         converted = any(view is None for view in self._views) and frame.implementation.is_pandas()
-        self._whole = frame if uniform and converted else None
-        self.in_place = all(map(is_readable, self._views)) and "coded" not in self._floats
+        plain = uniform and converted and wanted == list(map(str, self._frame.columns))
+        self._whole = self._frame if plain else None
+        self.in_place = all(map(is_readable, self._views)) and not self.has_codes
+
+    def _set_columns(self, columns: tuple[Column, ...]) -> None:
+        self._columns, self.columns = columns, None if self._unnamed else columns
+        shape = len(self._frame), sum(column.n_features for column in columns)
+        super().__init__(shape[:1] if self._is_series and shape[1] == 1 else shape, self._dtype())
 
     def _series(self, j: int) -> Any:
         """Opening one costs more than most fits of a column, so it waits until it is needed."""
@@ -121,8 +112,26 @@ class Frame(Table):
             self._opened[j] = self._frame.get_column(self._keys[j])
         return self._opened[j]
 
-    def _kind(self, j: int) -> str | None:
-        if self._columns[j].levels is not None:
+    def _categories(self, j: int) -> Categories:
+        if j not in self._encoded:
+            self._encoded[j] = Categories(self._series(j), self._frame)
+        return self._encoded[j]
+
+    def _column(self, j: int) -> Column:
+        if not is_categorical(series := self._series(j)):
+            return Column(str(series.name))
+        if self._name != "X":
+            raise InputTypeError(f"{self._name} is categorical. It must hold numbers.")
+        return self._categories(j).column()
+
+    def _extended(self, j: int, column: Column, new_levels: NewLevels) -> Column:
+        if new_levels == "add":
+            return column.merge(self._column(j))
+        present = self._categories(j).levels_in(range(len(self._frame)))
+        return replace(column, unseen=in_order(present.difference(column.levels or ())))
+
+    def _kind(self, j: int, column: Column) -> str | None:
+        if column.levels is not None:
             return "coded"
         if (view := self._views[j]) is None or view.dtype.itemsize > 8:
             return _numeric_kind(self._name, self._series(j))
@@ -177,27 +186,30 @@ class Frame(Table):
             values[present, position] = integers.remainder(_exactly(series.drop_nulls()))
         return values
 
-    def _categoricals(self) -> list[tuple[Column, Any]]:
+    def _categoricals(self) -> list[tuple[Column, Categories]]:
         columns = enumerate(self._columns)
-        return [(column, self._series(j)) for j, column in columns if column.levels is not None]
+        return [(column, self._categories(j)) for j, column in columns if column.levels is not None]
 
     def levels_in(self, rows: Index) -> LevelSet:
         return frozenset(
             (column.name, level)
-            for column, series in self._categoricals()
-            for level in _distinct(_select(series, rows))
+            for column, categories in self._categoricals()
+            for level in categories.levels_in(rows)
         )
 
     def unseen_rows(self) -> Mask | None:
         masks = [
-            np.array([_level(value) in unseen for value in _labels(series)], dtype=bool)
-            for column, series in self._categoricals()
-            if (unseen := set(column.unseen))
+            own.has_any(column.unseen) for column, own in self._categoricals() if column.unseen
         ]
         return np.any(masks, axis=0) if masks else None
 
     def recoded(self, columns: tuple[Column, ...]) -> Table:
-        return self if columns == self._columns else Frame(self._name, self._value, columns)
+        if columns == self._columns:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("_long", None)
+        Frame._set_columns(other, columns)
+        return other
 
     def read(self, rows: Index) -> Array:
         values = None if self._whole is None else _select(self._whole, rows).to_numpy()
@@ -223,29 +235,53 @@ class Frame(Table):
 
     def _features(self, rows: Index) -> Iterator[HostArray]:
         """For each column that has any: its values, or a row for each of its dummies."""
-        key = as_key(rows)
-        for j, (column, view) in enumerate(zip(self._columns, self._views, strict=True)):
+        for j, column in enumerate(self._columns):
             if column.levels is None:
-                yield _numbers(_select(self._series(j), rows)) if view is None else view[key]
-            elif len(dummies := self._dummies(column, _select(self._series(j), rows))):
+                yield self._values(j, rows)
+            elif len(dummies := self._categories(j).dummies(column, rows)):
                 yield dummies
 
-    def _dummies(self, column: Column, series: Any) -> HostArray:
-        levels = column.levels or ()
-        # A row with an `unseen` level has no weight in a fit, and is masked in a prediction.
-        known = dict.fromkeys(column.unseen, -1) | {level: j for j, level in enumerate(levels)}
-        present = ~series.is_null().to_numpy().astype(bool)
-        values = _labels(series.drop_nulls())
-        lookup = {value: known.get(_level(value)) for value in set(values)}
-        if unseen := sorted((value for value in lookup if lookup[value] is None), key=str):
-            raise InputError(
-                f"{self._name}'s column {column.name!r} has the unseen level {listing(unseen)}; "
-                f"the fit knows {listing(levels)}. Drop or recode those rows."
-            )
-        codes = np.zeros(len(series), dtype=int)
-        codes[present] = [lookup[value] for value in values]
-        dummies = codes == np.arange(column.first_coded, len(levels))[:, None]
-        return np.where(present, dummies, np.nan)
+    def _values(self, j: int, rows: Index) -> HostArray:
+        view = self._views[j]
+        return _numbers(_select(self._series(j), rows)) if view is None else view[as_key(rows)]
+
+    def numbers_and_slots(self, rows: Index) -> tuple[tuple[HostArray, ...], tuple[Integers, ...]]:
+        numeric = (j for j, column in enumerate(self._columns) if column.levels is None)
+        slots = tuple(own.slots(column, rows) for column, own in self._categoricals())
+        return tuple(readable(self._values(j, rows)) for j in numeric), slots
+
+
+def _find(
+    name: str, frame: Any, columns: Sequence[Column] | None
+) -> tuple[list[str], list[Any], list[View | None]]:
+    """For each of `columns`, or else of the frame's: its name, its key in the frame, its view."""
+    all_keys = frame.columns
+    own = list(map(str, all_keys))
+    wanted = own if columns is None else [column.name for column in columns]
+    widths = vectors.stored_widths(wanted, set(own)) if wanted != own else {}
+    stored = list(widths or own)
+    positions = find_columns(name, own, stored)
+    keys, views = [all_keys[j] for j in positions], column_views(frame, positions)
+    labelled = {column.name for column in columns or () if column.levels is not None}
+    lists = {
+        label: vectors.elements(name, series, widths.get(label))
+        for label, key, view in zip(stored, keys, views, strict=True)
+        if view is None
+        and label not in labelled
+        and vectors.is_list(series := frame.get_column(key))
+    }
+    if not lists and stored == wanted:
+        return wanted, keys, views
+    found: list[tuple[str, Any, View | None]] = []
+    for label, key, view in zip(stored, keys, views, strict=True):
+        if (elements := lists.get(label)) is None:
+            found.append((label, key, view))
+        else:
+            found += zip(vectors.element_names(label, len(elements)), repeat(key), elements)
+    names = [label for label, *_ in found]
+    wanted = names if columns is None else wanted
+    found = [found[j] for j in find_columns(name, names, wanted)]
+    return wanted, [key for _, key, _ in found], [view for *_, view in found]
 
 
 def _numbers(series: Any) -> Floats:
@@ -268,48 +304,6 @@ def _select(frame: Any, rows: Index) -> Any:
     if not isinstance(rows, range):
         return frame[rows]
     return frame[rows.start : rows.stop] if rows.step == 1 else frame[np.asarray(rows)]
-
-
-def _level(value: Any) -> Level:
-    """`value` as something that can be saved."""
-    if type(value) in (str, int):
-        return value  # type: ignore[no-any-return]
-    value = value.item() if hasattr(value, "item") else value
-    return value if isinstance(value, str | int | float) else str(value)
-
-
-def _labels(series: Any) -> list[Any]:
-    labels: list[Any] = series.to_list()
-    first = next((label for label in labels if label is not None), None)
-    if not isinstance(first, Hashable):
-        raise InputTypeError(
-            f"X's column {series.name!r} has levels with parts, such as {first!r}. "
-            "Convert them to text."
-        )
-    return labels
-
-
-def _distinct(series: Any) -> list[Level]:
-    present = series.drop_nulls()
-    values = present.unique() if series.dtype.base_type().__name__ in _CODED else present
-    return [_level(value) for value in set(_labels(values))]
-
-
-def _column(name: str, series: Any) -> Column:
-    kind = series.dtype.base_type().__name__
-    if kind not in _CODED:
-        return Column(str(series.name))
-    if name != "X":
-        raise InputTypeError(f"{name} is categorical. It must hold numbers.")
-    if series.implementation.is_pandas():
-        declared = series.to_native().dtype
-        declared = declared.categories if hasattr(declared, "categories") else None
-    else:
-        declared = series.dtype.categories if kind == "Enum" else None
-    levels = in_order(_distinct(series)) if declared is None else tuple(map(_level, declared))
-    if len(set(levels)) < len(levels):
-        raise InputError(f"X's column {series.name!r} has two levels that read alike. Rename one.")
-    return Column(str(series.name), levels)
 
 
 def _numeric_kind(name: str, series: Any) -> str | None:

@@ -27,7 +27,7 @@ class Groups(NamedTuple):
 def open_groups(value: Any) -> Groups:
     if isinstance(value, Groups):
         return value
-    if frames.is_frame(value):
+    if kinds.is_frame(value):
         value = value.to_flat_index() if hasattr(type(value), "to_flat_index") else value
         return _from_series(frames.wrap("groups", value))
     # Left to itself, NumPy would make text of a NaN among text, and round large integers.

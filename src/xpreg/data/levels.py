@@ -9,6 +9,8 @@ from typing import TypeAlias
 Level: TypeAlias = str | int | float | bool
 #: Pairs of a column's name and one of its levels.
 LevelSet: TypeAlias = frozenset[tuple[str, Level]]
+#: Stands in until rows bring a column its first level. Dask marks unknown categories with it too.
+NONE_YET: tuple[Level, ...] = ("__UNKNOWN_CATEGORIES__",)
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,16 @@ class Column:
         if self.levels is None or other.levels is None:
             return self
         ours, theirs = self.levels, other.levels
-        if set(theirs) <= set(ours):
+        if set(theirs) <= set(ours) or theirs == NONE_YET:
             return self
-        if set(ours) <= set(theirs):
+        if set(ours) <= set(theirs) or ours == NONE_YET:
             levels = theirs
         elif ours == in_order(ours) and theirs == in_order(theirs):
             levels = in_order({*ours, *theirs})
         else:
             levels = tuple(dict.fromkeys(ours + theirs))
-        return Column(self.name, levels)
+        # A lone level keeps its dummy, which shows the nulls.
+        return Column(self.name, levels, int(len(levels) > 1))
 
 
 def in_order(levels: Iterable[Level]) -> tuple[Level, ...]:

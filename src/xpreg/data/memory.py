@@ -9,7 +9,7 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, to_host
-from xpreg.data import dask, frames, levels, names, totals
+from xpreg.data import dask, frames, kinds, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
@@ -34,6 +34,8 @@ class Reading:
     reference_level: bool = True
     #: Keep every level that a dtype declares, and add to those of `like`. More rows may follow.
     declared_levels: bool = False
+    #: "nan" takes a level that `like` lacks for one of its `unseen`.
+    unseen: str = "raise"
     #: Leave symbolic arrays and gradient records as they are.
     differentiable: bool = False
     #: Compute on NumPy views of another library's arrays, where they lie in the host's memory.
@@ -42,6 +44,14 @@ class Reading:
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop'; got {self.missing!r}.")
+        if self.unseen not in ("raise", "nan"):
+            raise InputError(f"unseen must be 'raise' or 'nan'; got {self.unseen!r}.")
+
+    @property
+    def new_levels(self) -> frames.NewLevels:
+        if self.declared_levels:
+            return "add"
+        return "unseen" if self.unseen == "nan" else "refuse"
 
     @property
     def trace(self) -> Backend | None:
@@ -134,7 +144,7 @@ def sliceable(name: str, value: Any) -> Any:
         return value
     if name == "groups":
         return value if row_labels(value) is not None else _plain_labels(value)
-    if frames.is_frame(value) or getattr(value, "ndim", 0) > 2 or backends.shards(value):
+    if kinds.is_frame(value) or getattr(value, "ndim", 0) > 2 or backends.shards(value):
         return value
     table = open_array(name, value)
     if isinstance(value, list | tuple) or names.column_names(value):
@@ -158,8 +168,8 @@ def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
 
 
 def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
-    if frames.is_frame(value):
-        return frames.Frame(name, value, columns, new_levels=reading.declared_levels)
+    if kinds.is_frame(value):
+        return frames.Frame(name, value, columns, reading.new_levels)
     table = open_array(name, value, columns)
     if backends.shards(value):  # A trace takes it as it lies. Otherwise rows are on one device.
         trace = reading.trace
@@ -179,10 +189,12 @@ def _first_coding(X: Table, reading: Reading) -> Table:
     """Before any row is read, so that a level which no row has costs nothing."""
     if X.columns is None or all(column.levels is None for column in X.columns):
         return X
-    if X.n_rows and (empty := [column.name for column in X.columns if column.levels == ()]):
+    empty = [column.name for column in X.columns if column.levels == ()]
+    if empty and X.n_rows and not reading.declared_levels:
         raise InputError(f"X's column {empty[0]!r} has no level: all its values are missing.")
+    columns = [Column(c.name, levels.NONE_YET) if c.levels == () else c for c in X.columns]
     present = None if reading.declared_levels else X.levels_in(range(X.n_rows))
-    return X.recoded(levels.code(X.columns, present, intercept=reading.reference_level))
+    return X.recoded(levels.code(columns, present, intercept=reading.reference_level))
 
 
 def _check_shapes(tables: dict[str, Table], n_labels: int | None, like: Schema | None) -> None:
@@ -280,7 +292,7 @@ def _complete(backend: Backend, block: Block) -> Array:
 
 def _drop_incomplete(rows: Rows) -> Rows:
     narrow = replace(rows, progress=SILENT)
-    if rows.schema.has_levels and isinstance(rows.X, frames.Frame):
+    if rows.X.has_codes:
         # One dummy shows a column's nulls, however many levels it has.
         columns = rows.schema.columns or ()
         narrow = narrow.recoded(

@@ -14,9 +14,7 @@ from xpreg.data.memory import ROLES, Reading, open_rows, sliceable
 from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema
 from xpreg.data.source import Source
-from xpreg.errors import InputError, located
-
-_UNKNOWN_LEVELS = "__UNKNOWN_CATEGORIES__"
+from xpreg.errors import located
 
 
 class Partitions(Source):
@@ -26,17 +24,9 @@ class Partitions(Source):
         given = dict(zip(ROLES, (X, y, weights, groups), strict=True))
         named = {name: sliceable(name, value) for name, value in given.items() if value is not None}
         samples = [dask.sample(named[name]) if name in named else None for name in given]
-        declared = reading.declared_levels or reading.like is None
-        empty = open_rows(*samples, reading=replace(reading, declared_levels=declared))
+        reading = replace(reading, declared_levels=reading.declared_levels or reading.like is None)
+        empty = open_rows(*samples, reading=reading)
         self.backend, self.home, self.schema = empty.backend, empty.home, empty.schema
-        for column in self.schema.columns or ():
-            if column.levels is not None and (
-                not column.levels or _UNKNOWN_LEVELS in column.levels
-            ):
-                raise InputError(
-                    f"The levels of X's column {column.name!r} are unknown. "
-                    "Call categorize() on the Dask frame first."
-                )
         self._reading = reading.following(empty)
         tasks = dask.partitions(named)
         absent = [None] * len(tasks["X"])

@@ -17,7 +17,7 @@ from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.data import levels, uploads, weight_kernels
 from xpreg.data.blocks import Fused, Override, even_size
 from xpreg.data.checks import check_values
-from xpreg.data.combining import T
+from xpreg.data.combining import T, add_into
 from xpreg.data.counts import Counts
 from xpreg.data.groups import Groups
 from xpreg.data.levels import Column, LevelSet
@@ -78,6 +78,9 @@ class Rows(Source):
 
     def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
         return function(state, self)
+
+    def specimen(self) -> tuple[Rows, int]:
+        return self, len(self)
 
     def select(self, positions: slice | Integers) -> Rows:
         """Some of these rows, with nothing copied."""
@@ -215,6 +218,23 @@ class Rows(Source):
 
         over_span, starts = self._spans(over_block, even_size(len(self), most))
         return threads.map_reduce(over_span, starts, combine, footprint, uses_blas=False)
+
+    def reduce_coded(self, override: Override, arrays: tuple[Any, ...]) -> Any:
+        """`reduce_compiled`, for a kernel that takes the numeric columns and then the slots."""
+        y, weights, n_columns = self.y, self.weights, len(self.schema.columns or ())
+        assert y is not None
+        n_columns += 1 + self.schema.n_targets
+        most = min(override.block_rows(len(self), n_columns), _COPIED_BYTES // (8 * n_columns) + 1)
+
+        def over_block(index: Index) -> Any:
+            record_read(len(index))
+            numbers, slots = self.X.numbers_and_slots(index)
+            stored = StoredRows(numbers, y.pieces(index), weights.pieces(index) if weights else ())
+            return override.kernel(self.compiled, stored, slots, *arrays)
+
+        over_span, starts = self._spans(over_block, even_size(len(self), most))
+        footprint = 32 * override.n_sums + 8 * n_columns * most
+        return threads.map_reduce(over_span, starts, add_into, footprint, uses_blas=False)
 
     def suits_fusion(self, n_columns: int) -> bool:
         """Whether the backend has CUDA kernels for these rows, in tiles of so many columns."""

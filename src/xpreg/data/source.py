@@ -33,7 +33,7 @@ class Source(ABC):
     backend: Backend
     home: Backend
     schema: Schema
-    #: Whether another pass costs only its arithmetic.
+    #: Whether another pass costs no more than its arithmetic and a read of an array.
     at_hand: ClassVar[bool] = False
     #: Whether all rows are one part. Then the counts cost no pass, and no result has to be merged.
     in_memory: ClassVar[bool] = False
@@ -63,6 +63,10 @@ class Source(ABC):
     @abstractmethod
     def fold_parts(self, function: Callable[[T, Rows], T], state: T) -> T:
         """Carry a state through the parts in order."""
+
+    def specimen(self) -> tuple[Rows, int] | None:
+        """Rows that take the same kernels as all others, and the number of all, where known."""
+        return None
 
     def check_values(self) -> None:
         """Raise at the first value that is not finite, or is a negative weight."""

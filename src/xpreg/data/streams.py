@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from xpreg.data import dask
@@ -35,6 +35,29 @@ class Batch(tuple[Any, ...]):
     numbering: Index
 
 
+@dataclass(frozen=True, eq=False)
+class FrameColumns:
+    """Columns of a frame in memory or on Dask, which a fit reads where they lie."""
+
+    X: Any
+    y: Any
+    weights: Any
+    groups: Any
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        values = [self.X, self.y, self.weights, self.groups]
+        while values[-1] is None:
+            values.pop()
+        if not dask.is_collection(self.X):
+            yield tuple(values)
+            return
+        named = {role: own for role, own in zip(ROLES, values, strict=False) if own is not None}
+        tasks = dask.partitions(named)
+        for part in zip(*tasks.values(), strict=True):
+            computed = dask.compute(dask.lazily(dict, dict(zip(tasks, part, strict=True))))
+            yield tuple(map(computed.get, ROLES[: len(values)]))
+
+
 class _Part(NamedTuple):
     place: str
     rows: Rows
@@ -61,7 +84,12 @@ class Stream(Source):
         if not (isinstance(batches, Iterable) or callable(batches)) or isinstance(batches, str):
             raise InputTypeError(
                 f"batches must be an iterable of (X, y) tuples; got {type(batches).__name__}. "
-                "For files use xpreg.read_batches."
+                "For files and tables use xpreg.read_batches."
+            )
+        if again and getattr(batches, "one_shot", False) is True:
+            raise InputTypeError(
+                f"{again} reads the data more than once, and this reader can be read only once. "
+                "Give read_batches the table, dataset or files that it comes from."
             )
         if again and isinstance(batches, Iterator):
             raise InputTypeError(

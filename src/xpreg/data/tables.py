@@ -13,7 +13,7 @@ import numpy as np
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, Floats, HostArray, Integers, Mask, to_host
 from xpreg.backends.compiled import is_readable
-from xpreg.data import integers, kinds, names
+from xpreg.data import integers, kinds, lazy_arrays, names
 from xpreg.data.levels import Column, LevelSet
 from xpreg.data.schema import EPSILON, ROUNDOFF, feature_names, listing
 from xpreg.design import DenseDesign, Design
@@ -40,6 +40,8 @@ class Table(ABC):
     read_bytes = 0
     #: Whether `pieces` of a range of rows copies nothing.
     in_place = False
+    #: Whether it has `numbers_and_slots`.
+    has_codes = False
     #: What a NaN in a read stands for.
     gap = "NaN"
 
@@ -96,6 +98,10 @@ class Table(ABC):
     def pieces(self, rows: Index) -> tuple[HostArray, ...]:
         """The rows as vectors and matrices side by side, for the compiled kernels."""
         return (readable(to_host(self.read(rows))),)
+
+    def numbers_and_slots(self, rows: Index) -> tuple[tuple[HostArray, ...], tuple[Integers, ...]]:
+        """`pieces` of the numeric columns, and each row's slot in each categorical one."""
+        raise NotImplementedError
 
     def design(self, rows: Index, backend: Backend) -> Design:
         """The rows as a block's features. Here a table chooses its kind of design."""
@@ -250,6 +256,9 @@ def open_array(name: str, value: Any, columns: tuple[Column, ...] | None = None)
     if type(value) is np.ndarray and value.dtype.kind == "f" and 0 < value.ndim <= 2:
         return Dense(HOST.from_host(value), HOST)  # Nothing below applies to it.
     own = names.column_names(value)
+    if lazy_arrays.is_lazy(value):
+        check_shape(name, value.shape)
+        value = lazy_arrays.load(value)
     table = _open_values(name, getattr(value, "__wrapped__", value))
     if own is None or len(own) != table.n_columns:
         return table
@@ -292,7 +301,7 @@ def _host_array(name: str, value: Any) -> HostArray:
     return array.astype(float)
 
 
-def _check_kind(name: str, shape: tuple[int, ...], dtype: str) -> None:
+def check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(shape) == 0:
         raise InputTypeError(f"{name} must be an array, list or frame with one row for each case.")
     if len(shape) > 2:
@@ -300,6 +309,10 @@ def _check_kind(name: str, shape: tuple[int, ...], dtype: str) -> None:
             f"{name} must have 1 or 2 dimensions; got shape {tuple(shape)}. "
             "xpreg.lstsq solves stacks of problems."
         )
+
+
+def _check_kind(name: str, shape: tuple[int, ...], dtype: str) -> None:
+    check_shape(name, shape)
     if "complex" in dtype:
         raise InputTypeError(f"{name} is complex. Pass real and imaginary parts as columns.")
     if not any(kind in dtype for kind in ("float", "int", "bool")):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from xpreg.backends import Array
 from xpreg.data import Rows
 from xpreg.design import Origin
-from xpreg.factor import moments
+from xpreg.factor import level_gram, moments
 from xpreg.factor.cholesky import Cholesky, by_cholesky
 from xpreg.factor.gram import FLOAT32, FLOAT64, ScaledGram
 from xpreg.factor.triangular import Factor, Purpose
@@ -37,7 +37,7 @@ def float32_pays(rows: Rows) -> bool:
     d, kernels = rows.schema.n_features, rows.compiled
     if kernels is not None and d < _LEAST_COMPILED_FEATURES and kernels.beats_blas(d * d):
         return False
-    large = len(rows) * d >= _LEAST_VALUES
+    large = len(rows) * d >= _LEAST_VALUES and not level_gram.pays(rows)
     return rows.backend.quick_float32 and rows.schema.dtype == "float32" and large
 
 

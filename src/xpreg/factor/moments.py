@@ -14,6 +14,7 @@ from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.backends.cuda import FusedKernels
 from xpreg.data import Fused, Override, Rows
 from xpreg.design import Block, DenseDesign, Design, Origin
+from xpreg.factor import level_gram
 
 #: Up to this many, one symmetric product of all columns is quicker than leaving out YᵀY.
 FEW_TARGETS = 8
@@ -31,6 +32,8 @@ class Moments(NamedTuple):
 
 def gram(rows: Rows, origin: Origin) -> Moments:
     """The moments of [F, Y]."""
+    if origin.only_shifts and origin.to_residuals is None and level_gram.pays(rows):
+        return Moments(*level_gram.measure(rows, origin.shift))
     split, size = 1 + rows.schema.n_features, rows.schema.n_augmented
     override = _override(rows, origin, _compiled_gram, split * (size - split // 2), split * size)
     fused = _fused(origin, _compiled_gram, size)

@@ -31,6 +31,10 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
     if rows.counts.n_obs == 0:
         rows.check_values()
         return Factor.empty(backend, rows.counts)
+    if _lacks_a_level(rows):
+        # Without the reference level, the other dummies would be dependent and take a second pass.
+        own = _factorise_part(purpose, rows.for_model(intercept=True))
+        return replace(own.recoded(rows.schema.columns), counts=rows.counts)
     with backend.scope():
         shift = first_shift(rows)
         for _ in range(_MOST_SHIFTS):
@@ -41,6 +45,13 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
         if rows.weights is not None and factor.root_weight < TINY_ROOT_WEIGHT:
             factor = _with_underflow_marked(rows, factor)
     return factor
+
+
+def _lacks_a_level(rows: Rows) -> bool:
+    if not rows.X.has_codes:
+        return False
+    model = rows.counts.model_columns(intercept=True) or ()
+    return [c.levels for c in model] != [c.levels for c in rows.schema.columns or ()]
 
 
 def _with_underflow_marked(rows: Rows, factor: Factor) -> Factor:

@@ -289,29 +289,39 @@ class Fit:
 
     # Given rows
 
-    def predict(self, X: Any) -> UserArray:
+    def predict(self, X: Any, unseen: str = "raise") -> UserArray:
         """One prediction for each row of X. A frame's columns are matched by name.
 
         A Dask array gives a lazy array, and a Dask frame a lazy series or frame on its own index.
+        With ``unseen="nan"``, a row with a level that the fit never saw is predicted as NaN.
         """
-        return self.predictor.predict(X)
+        return self.predictor.taking(unseen).predict(X)
 
     def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
         """The centred R² on these rows, averaged over the targets."""
         return self.predictor.score(X, y, sample_weight)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "prediction", *, sample_weight: Any = None
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "prediction",
+        *,
+        sample_weight: Any = None,
+        unseen: str = "raise",
     ) -> tuple[UserArray, UserArray]:
         """(lower, upper) for a new observation or, with ``kind="mean"``, for its expectation.
 
-        A new observation's noise variance is `noise_variance` over its weight.
+        A new observation's noise variance is `noise_variance` over its weight. `unseen` is as in
+        `predict`.
         """
         if kind not in ("prediction", "mean"):
             raise InputError(f"kind must be 'prediction' or 'mean'; got {kind!r}.")
-        predictor, critical = self.predictor, self.distribution.critical_value(level)
+        predictor, critical = self.predictor.taking(unseen), self.distribution.critical_value(level)
         if dask.is_collection(X) and sample_weight is None:
-            lower, upper = (functools.partial(self._one_end, end, level, kind) for end in (0, 1))
+            lower, upper = (
+                functools.partial(self._one_end, end, level, kind, unseen) for end in (0, 1)
+            )
             return predictor.lazily(lower, X, "lower"), predictor.lazily(upper, X, "upper")
 
         def ends(rows: Rows) -> list[Array]:
@@ -324,8 +334,8 @@ class Fit:
         low, high = predictor.each_row(ends, X, weights=sample_weight)
         return low, high
 
-    def _one_end(self, end: int, level: float, kind: str, X: Any) -> UserArray:
-        return self.predict_interval(X, level, kind)[end]
+    def _one_end(self, end: int, level: float, kind: str, unseen: str, X: Any) -> UserArray:
+        return self.predict_interval(X, level, kind, unseen=unseen)[end]
 
     def leverage(self, X: Any, *, sample_weight: Any = None) -> UserArray:
         """The hat matrix's diagonal, for rows of the training data."""

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, UserArray, to_host
-from xpreg.data import Cuts, Mapped, Reading, Rows, Schema, dask, open_rows, open_source
+from xpreg.data import (
+    Cuts,
+    Mapped,
+    Reading,
+    Rows,
+    Schema,
+    Slicing,
+    dask,
+    needs_slicing,
+    open_rows,
+    open_source,
+)
 from xpreg.data.partitions import needed_columns
 from xpreg.data.schema import wider
 from xpreg.data.tables import Index
@@ -26,27 +37,44 @@ class Predictor:
     schema: Schema
     backend: Backend
     missing: str
+    unseen: str = "raise"
 
-    def predict(self, X: Any) -> UserArray:
+    def taking(self, unseen: str) -> Predictor:
+        """With another answer to a level that the fit never saw."""
+        return self if unseen == self.unseen else replace(self, unseen=unseen)
+
+    def predict(self, X: Any, numbering: Index | None = None) -> UserArray:
+        """`numbering` is what messages call the rows."""
         if dask.is_collection(X):
             return self.lazily(self.predict, X, "prediction")
-        return self.each_row(lambda rows: [rows.map_rows(predict_kernel, self.plane)], X)[0]
+
+        def predictions(rows: Rows) -> list[Array]:
+            return [rows.map_rows(predict_kernel, self.plane)]
+
+        return self.each_row(predictions, X, numbering=numbering)[0]
 
     def each_row(
-        self, compute: Callable[[Rows], list[Array]], X: Any, y: Any = None, weights: Any = None
+        self,
+        compute: Callable[[Rows], list[Array]],
+        X: Any,
+        y: Any = None,
+        weights: Any = None,
+        numbering: Index | None = None,
     ) -> list[UserArray]:
         """Results for each row, as the caller gets them: sharded as X's rows, if those are."""
 
-        def over_part(numbering: range | None, X: Any, y: Any, weights: Any) -> list[UserArray]:
+        def over_part(numbering: Index | None, X: Any, y: Any, weights: Any) -> list[UserArray]:
             rows = self.open(X, y, weights, numbering)
             with rows.backend.scope():
                 return [self.per_row(rows, values) for values in compute(rows)]
 
         if backends.shards(X):
             return Cuts(X, y=y, sample_weight=weights).map_rows(over_part)
+        if needs_slicing(X, y):
+            return Slicing(X, y=y, sample_weight=weights).map_rows(over_part)
         backend = self._backend_for(X)
         whole: Callable[..., list[UserArray]]
-        whole = functools.partial(backend.in_float64, functools.partial(over_part, None))
+        whole = functools.partial(backend.in_float64, functools.partial(over_part, numbering))
         return backend.partitioned(whole, X, y, weights, by_rows=True)
 
     def score(self, X: Any, y: Any, weights: Any) -> float:
@@ -68,7 +96,8 @@ class Predictor:
         self, X: Any, y: Any = None, weights: Any = None, numbering: Index | None = None
     ) -> Rows:
         """Every row, complete or not, so that results stay aligned."""
-        reading = Reading(self._backend_for(X), like=self.schema, differentiable=True)
+        backend = self._backend_for(X)
+        reading = Reading(backend, like=self.schema, unseen=self.unseen, differentiable=True)
         rows = open_rows(X, y, weights, reading=reading, numbering=numbering)
         if weights is not None:
             self.check(rows)

@@ -7,7 +7,7 @@ from typing import Any
 
 from xpreg import backends
 from xpreg.backends import HOST, Backend
-from xpreg.data import ROUNDOFF, Reading, Source, Stream, open_source
+from xpreg.data import ROUNDOFF, Reading, Source, open_batches, open_source
 from xpreg.data.files.paths import PathLike
 from xpreg.errors import InputError
 from xpreg.factor import Factor, factorise
@@ -51,9 +51,9 @@ class SufficientStats:
         progress: bool | None = None,
     ) -> SufficientStats:
         """The statistics of anything that `xpreg.fit_batches` takes, in one pass."""
-        reading = Reading(backend, missing, views=backend is None)
+        reading = Reading(backend, missing, declared_levels=True, views=backend is None)
         with Progress(progress, "rows") as bar:
-            return cls._of(Stream(batches, reading, progress=bar), missing)
+            return cls._of(open_batches(batches, reading, None, None, bar), missing)
 
     def updated(self, X: Any, y: Any, sample_weight: Any = None) -> SufficientStats:
         """These statistics with more rows, whose columns are matched by name."""

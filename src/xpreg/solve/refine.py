@@ -14,7 +14,7 @@ from xpreg.backends import Array, Backend
 from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.backends.cuda import FusedKernels
 from xpreg.compensated import Pair, SlicedMatrix
-from xpreg.data import EPSILON, ROUNDOFF, Fused, Override, Rows, Source
+from xpreg.data import EPSILON, ROUNDOFF, Fused, Override, Source
 from xpreg.design import Block
 from xpreg.factor.gram import FLOAT64
 from xpreg.linalg import nonzero
@@ -44,12 +44,12 @@ _SAFE_SPAN = 1e100
 
 def is_cheap(source: Source) -> bool:
     """Whether a pass takes no longer than a few Gram passes, or than some milliseconds."""
-    if not isinstance(source, Rows):
+    if (specimen := source.specimen()) is None:
         return False
-    schema = source.schema
-    if source.compiled is None and not source.suits_fusion(schema.n_features + 2):
+    (rows, n_rows), schema = specimen, source.schema
+    if rows.compiled is None and not rows.suits_fusion(schema.n_features + 2):
         return False
-    n_values = len(source) * (1 + schema.n_features) * schema.n_targets
+    n_values = n_rows * (1 + schema.n_features) * schema.n_targets
     return schema.n_targets <= _FEW_TARGETS or n_values <= _AFFORDABLE_COMPILED
 
 

@@ -117,7 +117,7 @@ def _solve(
 
 def _frame_roundoff(X: Any) -> tuple[float, ...] | None:
     """Of each column of a frame, whose dtypes an array would lose."""
-    if not frames.is_frame(X):
+    if not kinds.is_frame(X):
         return None
     if not getattr(getattr(X, "columns", None), "is_unique", True):  # Here they go by position.
         X = X.set_axis(range(X.shape[1]), axis=1)
@@ -139,7 +139,7 @@ def _with_remainder(backend: Backend, value: Any) -> tuple[Array, Array | None]:
     if backends.of(value) is None and backend.dtype_name(array) == "float64":
         # A list or frame of integers and floats, which NumPy has rounded.
         if not backend.traced and xp.any(xp.abs(array) >= integers.LIMIT):
-            table = frames.wrap("X", value) if frames.is_frame(value) else value
+            table = frames.wrap("X", value) if kinds.is_frame(value) else value
             objects = np.asarray(table.rows() if hasattr(table, "rows") else value, object)
             return array, backend.from_host(integers.remainder(objects))
     elif backend.dtype_name(array).endswith(("int64", f"int{xp.finfo(backend.wide).bits}")):

@@ -8,7 +8,6 @@ import xpreg
 from tests.support import assert_close, assert_same_plane, exact, noisy_plane
 from xpreg.errors import InputError
 
-pytest.importorskip("duckdb")
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 

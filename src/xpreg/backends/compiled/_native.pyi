@@ -19,6 +19,16 @@ def moments(
     n_shares: int,
     /,
 ) -> None: ...
+def level_sums(
+    instructions: int,
+    rows: _Rows,
+    slots: HostArray,
+    sizes: Integers,
+    shift: Floats,
+    sums: Floats,
+    pairs: Floats,
+    /,
+) -> None: ...
 def gradient(
     instructions: int,
     rows: _Rows,

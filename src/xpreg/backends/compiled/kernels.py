@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -108,6 +109,20 @@ class Kernels:
         # No sum is split between shares, so their number does not change the bits.
         most = height * width // _PRODUCTS_IN_A_SHARE if matrix is None else 1
         threads.with_spare_threads(functools.partial(add_share, *sums), most)
+        return sums
+
+    def level_sums(
+        self, rows: StoredRows, slots: tuple[Integers, ...], sizes: Sequence[int], shift: Native
+    ) -> tuple[Floats, Floats]:
+        """For each slot, the weighted sum of its rows of [1, X − shift, y − shift].
+
+        With them comes the weight that it shares with each slot of the earlier columns, flattened.
+        A row whose slot is out of range makes the first sum NaN.
+        """
+        starts = np.cumsum([0, *sizes])
+        sums = np.zeros((starts[-1], 1 + len(shift))), np.zeros(int(starts[:-1] @ sizes))
+        of_rows, counts = np.array(slots, np.int32), np.array(sizes, np.int64)
+        _native.level_sums(self.number, rows, of_rows, counts, _packed(shift), *sums)
         return sums
 
     def gradient(

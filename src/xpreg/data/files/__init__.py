@@ -1,1 +1,1 @@
-"""Parquet and CSV files."""
+"""Files and lazy tables, read as pieces of Arrow columns."""

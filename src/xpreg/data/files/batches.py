@@ -1,203 +1,248 @@
-"""Parquet and CSV files as batches, with their columns matched by name."""
+"""`read_batches`: files, lazy tables and frames as batches, with their columns chosen by name."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import math
-from collections.abc import Iterator, Sequence
+import os
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from xpreg.data import dask, frames, kinds
 from xpreg.data.files import labels as file_labels
-from xpreg.data.files.formats import File, Piece, connect, open_file
-from xpreg.data.files.paths import PathLike, find_files, partition_values, varying_partitions
-from xpreg.data.levels import Column
+from xpreg.data.files.csv.options import CsvOptions
+from xpreg.data.files.dataset import Dataset, refusing_totals
+from xpreg.data.files.header import Header
+from xpreg.data.files.scan import Form, Piece, Wanted, require_arrow
 from xpreg.data.schema import listing
-from xpreg.data.streams import Batch
-from xpreg.data.totals import Totals
+from xpreg.data.streams import Batch, FrameColumns
 from xpreg.errors import FileError, InputError, InputTypeError
 
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+if TYPE_CHECKING:
+    from xpreg.data.files.lazy import LazyScan
 
 
 def read_batches(
-    path: PathLike | Sequence[PathLike],
+    source: Any,
     *,
     target: str | Sequence[str],
     features: str | Sequence[str] | None = None,
     weight: str | None = None,
     groups: str | None = None,
-) -> FileBatches:
-    """Batches for `fit_batches` from Parquet or CSV files. They can be iterated again.
+    decimal: str | None = None,
+    na_values: str | float | Sequence[str | float] | None = None,
+    encoding: str = "utf-8",
+) -> Iterable[tuple[Any, ...]]:
+    """Batches for `fit_batches`. They can be iterated again, unless `source` is a one-shot reader.
 
-    `path` is a file, a folder, a glob or a list of those. Columns are matched by name in every
-    file. `features` defaults to every named column of the first file that has no other role.
+    :param source: a CSV, Parquet or Arrow IPC file, a folder, a glob or a list of those; a pandas,
+        Polars, Arrow or Dask frame; a Polars LazyFrame, an Arrow dataset or reader, a DuckDB
+        relation, or anything else with the Arrow stream interface.
+    :param target: the name of y's column, or several.
+    :param features: by default, every named column of the first file that has no other role.
+    :param weight: the name of a column of sample weights.
+    :param groups: the name of a column of cluster labels.
+    :param decimal: "." or "," in CSV. By default it is a point between commas, and otherwise
+        whichever the numbers show.
+    :param na_values: more words or numbers that stand for a missing value in CSV.
+    :param encoding: that of CSV.
     """
-    files = find_files(path)
-    targets = _names(target)
-    roles = [*targets, *_names(weight), *_names(groups)]
-    chosen = _names(features)
-    if features is None:
-        with connect() as connection, open_file(connection, files[0], roles) as first:
-            names = dict.fromkeys([*first.names, *varying_partitions(files)])
-        chosen = [name for name in names if name not in roles]
-        if not chosen:
-            raise FileError(f"{files[0]} has no column for a feature. It has {listing([*names])}.")
-    if not chosen or not targets:
-        raise InputError("A fit needs at least one feature and one target column.")
-    if repeated := {name for name in chosen if name in targets or chosen.count(name) > 1}:
-        raise InputError(f"{listing(sorted(repeated))} is named twice in features and target.")
-    single = target if isinstance(target, str) else tuple(target)
-    return FileBatches(tuple(files), tuple(chosen), single, weight, groups)
+    options = CsvOptions.of(decimal, na_values, encoding)
+    roles = Roles(target if isinstance(target, str) else tuple(_names(target)), weight, groups)
+    chosen = None if features is None else _names(features)
+    roles.check(chosen)
+    if (path := _as_paths(source)) is not None:
+        dataset = Dataset.at(path, options)
+        return FileBatches(roles, tuple(dataset.features(chosen, roles.names)), dataset)
+    options.refuse_for(f"a {type(source).__name__}")
+    if (frame := _as_frame(source)) is not None:
+        return _frame_columns(frame, chosen, roles)
+    require_arrow()
+    from xpreg.data.files.lazy import LazyScan, is_lazy_table
+
+    if not is_lazy_table(source := _unwrapped(source)):
+        raise InputTypeError(
+            f"source must be a path or a list of them, a frame or a lazy table; got "
+            f"{type(source).__name__}. Arrays go to xpreg.fit, and batches to xpreg.fit_batches."
+        )
+    scan = LazyScan(source)
+    names = _features(scan.header, chosen, roles)
+    return LazyBatches(roles, tuple(Wanted(name, scan.feature_form(name)) for name in names), scan)
 
 
 @dataclass(frozen=True)
-class FileBatches:
+class Roles:
+    """The columns that are not features."""
+
+    target: str | tuple[str, ...]
+    weight: str | None
+    groups: str | None
+
+    @property
+    def targets(self) -> list[str]:
+        return _names(self.target)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.targets, *_names(self.weight), *_names(self.groups)]
+
+    def check(self, features: list[str] | None) -> None:
+        if features == [] or not self.targets:
+            raise InputError("A fit needs at least one feature and one target column.")
+        if len(self.names) > len(self.targets) + bool(self.weight) + bool(self.groups):
+            raise InputError("weight and groups each name one column.")
+        counts = Counter([*(features or ()), *self.targets])
+        if repeated := sorted(name for name, count in counts.items() if count > 1):
+            raise InputError(f"{listing(repeated)} is named twice in features and target.")
+
+
+@dataclass(frozen=True)
+class _ArrowBatches:
     """Yields (X, y), then weights and groups where named. X is a PyArrow table."""
 
-    files: tuple[Path, ...]
-    features: tuple[str, ...]
-    target: str | tuple[str, ...]
-    weight: str | None = None
-    groups: str | None = None
+    roles: Roles
+    features: tuple[Wanted, ...]
 
-    def __iter__(self) -> Iterator[Batch]:
-        numbers = [*self.features, *_names(self.target), *_names(self.weight)]
-        empty = True
-        pieces = read_columns(self.files, numbers, _names(self.groups))
-        for piece in _refusing_totals(pieces, len(set(numbers))):
-            empty = empty and len(piece.table) == 0
-            table, target = piece.table, self.target
-            y = table.select([target] if isinstance(target, str) else list(target))
-            parts = [
-                table.select(list(self.features)),
-                _series(y) if isinstance(target, str) else y,
-            ]
-            if self.weight or self.groups:
-                parts.append(_series(table.select([self.weight])) if self.weight else None)
-            if self.groups:
-                labels = table.column(table.num_columns - 1)
-                parts.append(file_labels.by_value(labels, self._kind_of_labels))
+    def _wanted(self, labels: Form) -> list[Wanted]:
+        numbers = map(Wanted, [*self.roles.targets, *_names(self.roles.weight)])
+        groups = (Wanted(name, labels) for name in _names(self.roles.groups))
+        return [*self.features, *numbers, *groups]
+
+    def _batches(self, pieces: Iterable[Piece], place: str) -> Iterator[Batch]:
+        roles, split, empty = self.roles, len(self.features), True
+        for piece in pieces:
+            empty = empty and len(piece.numbering) == 0
+            rest = iter(piece.columns[split:])
+            y = as_table([next(rest) for _ in roles.targets], list(map(Wanted, roles.targets)))
+            parts = [as_table(piece.columns[:split], self.features)]
+            parts.append(_series(y) if isinstance(roles.target, str) else y)
+            if roles.weight:
+                parts.append(_series(as_table([next(rest)], [Wanted(roles.weight)])))
+            if roles.groups:
+                parts += [*[None] * (not roles.weight), self._labels(next(rest))]
             batch = Batch(parts)
-            batch.place, batch.numbering = str(piece.file), piece.numbering
+            batch.place, batch.numbering = piece.place, piece.numbering
             yield batch
         if empty:
-            raise FileError(f"There are no rows in {listing([str(file) for file in self.files])}.")
+            raise FileError(f"There are no rows in {place}.")
+
+    def _labels(self, column: Any) -> Any:
+        return column
+
+
+@dataclass(frozen=True)
+class FileBatches(_ArrowBatches):
+    dataset: Dataset
+
+    def __iter__(self) -> Iterator[Batch]:
+        wanted = self._wanted(Form.TEXT)
+        return self._batches(refusing_totals(self.dataset.read(wanted), wanted), self.dataset.place)
+
+    def _labels(self, column: Any) -> Any:
+        return file_labels.by_value(column, self._kind_of_labels)
 
     @functools.cached_property
     def _kind_of_labels(self) -> file_labels.Kind:
-        """A CSV file has no types, so this reads its labels."""
-        name, kind = self.groups or "", file_labels.Kind.VALUES
-        units: dict[str | None, Path] = {}
-        with connect() as connection:
-            for file in self.files:
-                with open_file(connection, file, [name, *self.features]) as opened:
-                    units.setdefault(opened.counted_unit(name), file)
-                    if kind != file_labels.Kind.TEXT:
-                        kind = max(kind, _kind_of_labels(opened, name))
-        if len(units) > 1:
-            raise FileError(
-                f"The labels in {name!r} are periods or durations, which "
-                f"{listing([str(file) for file in units.values()])} store in different ways. "
-                "Save them as text or dates in every file."
-            )
-        return kind
+        others = [name for name, _ in self._wanted(Form.TEXT)]
+        return self.dataset.kind_of_labels(self.roles.groups or "", others)
 
 
-def _kind_of_labels(file: File, name: str) -> file_labels.Kind:
-    if name not in file.header:
-        return file_labels.kind_of([[_partition_label(file.file, name)]])
-    if (text := file.holds_text(name)) is not None:
-        return file_labels.Kind.TEXT if text else file_labels.Kind.VALUES
-    pieces = file.read([], [name], False)
-    return file_labels.kind_of(piece.table.column(0).unique().to_pylist() for piece in pieces)
+@dataclass(frozen=True)
+class LazyBatches(_ArrowBatches):
+    scan: LazyScan
+
+    @property
+    def one_shot(self) -> bool:
+        return self.scan.one_shot
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches(self.scan.read(self._wanted(Form.STORED)), self.scan.header.place)
 
 
-def _refusing_totals(pieces: Iterator[Piece], n_columns: int) -> Iterator[Piece]:
-    """The pieces, whose first `n_columns` columns are numbers."""
-    for file, own in itertools.groupby(pieces, key=lambda piece: piece.file):
-        totals = Totals(n_columns)
-        for piece in own:
-            if piece.captions is not None:
-                columns = [column.to_numpy() for column in piece.table.columns[:n_columns]]
-                totals.add(np.array(columns, dtype=float).T, piece.numbering, piece.captions)
-            yield piece
-        if (row := totals.find()) is not None:
-            raise FileError(
-                f"{file}: row {row} holds the totals or means of other rows, and would be fitted "
-                "as one of them. Delete it or, if it is an observation, move it to the middle."
-            )
+def as_table(columns: Sequence[Any], wanted: Sequence[Wanted]) -> Any:
+    """In which a category is dictionary-typed, whatever its file stored."""
+    import pyarrow
+
+    levels = Form.NUMBER_LEVEL, Form.TEXT_LEVEL
+    pairs = zip(columns, wanted, strict=True)
+    coded = [own.dictionary_encode() if form in levels else own for own, (_, form) in pairs]
+    return pyarrow.Table.from_arrays(coded, [name for name, _ in wanted])
 
 
-def read_columns(
-    files: Sequence[Path], numbers: Sequence[str], labels: Sequence[str], *, blanks: bool = False
-) -> Iterator[Piece]:
-    """Tables with the columns `numbers`, which must be numeric, followed by `labels` as text."""
-    numbers = list(dict.fromkeys(numbers))
-    # A column may serve both as a number and as a label, so labels get names of their own.
-    titles = [*numbers, *(f"{name} (label)" for name in labels)]
-    with connect() as connection:
-        import pyarrow
-
-        for file in files:
-            with open_file(connection, file, [*numbers, *labels]) as opened:
-                outer = {k: v for k, v in partition_values(file).items() if k not in opened.header}
-                constants: list[Any] = [
-                    _partition_number(file, name, outer.get(name)) for name in numbers
-                ]
-                constants += [
-                    pyarrow.scalar(_partition_label(file, name), pyarrow.string())
-                    if name in outer
-                    else None
-                    for name in labels
-                ]
-                own_numbers = [name for name in numbers if name not in outer]
-                own_labels = [name for name in labels if name not in outer]
-                for piece in opened.read(own_numbers, own_labels, blanks):
-                    own, size = iter(piece.table.columns), len(piece.table)
-                    columns = [
-                        next(own) if c is None else pyarrow.repeat(c, size) for c in constants
-                    ]
-                    yield piece._replace(table=pyarrow.table(columns, titles))
-
-
-def read_features(
-    files: Sequence[Path], columns: Sequence[Column], *, blanks: bool
-) -> Iterator[Piece]:
-    """Tables of a fit's columns. Those whose levels are text are read as text."""
-    labels = [c.name for c in columns if any(isinstance(level, str) for level in c.levels or ())]
-    numbers = [column.name for column in columns if column.name not in labels]
-    for piece in read_columns(files, numbers, labels, blanks=blanks):
-        yield piece._replace(table=piece.table.rename_columns([*numbers, *labels]))
-
-
-def _partition_label(file: Path, name: str) -> str | None:
-    text = partition_values(file).get(name)
-    return None if text == _NULL_PARTITION else text
-
-
-def _partition_number(file: Path, name: str, text: str | None) -> float | None:
-    if text == _NULL_PARTITION:
-        return math.nan
-    try:
-        if text is not None and text.removeprefix("-").isdecimal() and abs(int(text)) < 2**63:
-            return int(text)
-        return None if text is None else float(text)
-    except ValueError:
+def _features(header: Header, chosen: list[str] | None, roles: Roles) -> list[str]:
+    if not (names := chosen or header.others(roles.names)):
         raise FileError(
-            f"{file}: its folder gives column {name!r} the text {text!r}, not a number. Choose "
-            "the features without it."
-        ) from None
+            f"{header.place} has no column for a feature. It has {listing(header.data)}."
+        )
+    header.positions([*names, *roles.names])
+    return names
+
+
+def _as_paths(source: Any) -> Any:
+    """`source`, if it stands for files. `Path.glob` gives them in no order."""
+    if isinstance(source, str | os.PathLike):
+        return source
+    if isinstance(source, list | tuple):
+        return list(map(_require_path, source))
+    if not isinstance(source, Generator | Set | map | filter):
+        return None
+    return sorted(map(_require_path, source))
+
+
+def _require_path(item: Any) -> str:
+    if not isinstance(item, str | os.PathLike):
+        raise InputTypeError(f"A collection of sources must hold paths; got {type(item).__name__}.")
+    return str(os.fspath(item))
+
+
+def _unwrapped(source: Any) -> Any:
+    import narwhals as nw
+
+    return nw.to_native(source, pass_through=True)
+
+
+def _as_frame(source: Any) -> Any:
+    """`source`, if it is a frame on Dask or in memory."""
+    source = _unwrapped(source)
+    if dask.is_collection(source):
+        return source if dask.is_frame(source) and source.ndim == 2 else None
+    is_table = kinds.is_frame(source) and len(getattr(source, "shape", ())) == 2
+    return frames.wrap("source", source) if is_table else None
+
+
+def _frame_columns(frame: Any, chosen: list[str] | None, roles: Roles) -> FrameColumns:
+    keys = list(frame.columns)
+    index = frame.to_native().schema.pandas_metadata if _is_arrow(frame) else None
+    header = Header("the frame", list(map(str, keys)), (index or {}).get("index_columns", ()))
+
+    def select(names: str | Sequence[str] | None) -> Any:
+        if names is None:
+            return None
+        positions = header.positions(_names(names))
+        if dask.is_collection(frame):
+            return frame[
+                keys[positions[0]] if isinstance(names, str) else [keys[j] for j in positions]
+            ]
+        if isinstance(names, str):
+            return frame.get_column(keys[positions[0]])
+        return frame[:, positions].to_native()
+
+    features = _features(header, chosen, roles)
+    return FrameColumns(*map(select, (features, roles.target, roles.weight, roles.groups)))
+
+
+def _is_arrow(frame: Any) -> bool:
+    return not dask.is_collection(frame) and bool(frame.implementation.is_pyarrow())
 
 
 def _names(value: str | Sequence[str] | None) -> list[str]:
-    if isinstance(value, int):
-        raise InputTypeError(f"A file's columns go by name, not by position; got {value!r}.")
-    return [] if value is None else [value] if isinstance(value, str) else list(value)
+    single = isinstance(value, str) or not isinstance(value, Iterable)
+    names: list[Any] = [] if value is None else [value] if single else list(value)
+    for name in names:
+        if not isinstance(name, str):
+            raise InputTypeError(f"Columns go by name, as text, not by position; got {name!r}.")
+    return names
 
 
 def _series(table: Any) -> Any:

@@ -10,7 +10,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from xpreg.data.files.formats import MISSING
+from xpreg.data.files.csv.options import MISSING
 from xpreg.data.groups import label_text
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
@@ -58,7 +58,8 @@ def by_value(column: Any, kind: Kind) -> Any:
             return None
         return (_value(text) or text) if kind == Kind.VALUES else _spelling(text)
 
-    coded = column.combine_chunks().dictionary_encode()
+    whole = column.combine_chunks() if isinstance(column, pyarrow.ChunkedArray) else column
+    coded = whole.dictionary_encode()
     spellings = pyarrow.array(map(respelled, coded.dictionary.to_pylist()), pyarrow.string())
     return pyarrow.chunked_array([spellings.take(coded.indices)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -13,7 +14,9 @@ from xpreg.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_DATA = {".parquet", ".parq", ".pq", ".csv", ".tsv"}
+PARQUET = {".parquet", ".parq", ".pq"}
+ARROW = {".arrow", ".arrows", ".feather", ".ipc"}
+_DATA = PARQUET | ARROW | {".csv", ".tsv"}
 #: A folder's file that is packed in any of these is data: to be read, or else refused.
 _PACKED = {".gz", ".gzip", ".zst", ".snappy", ".bz2", ".xz", ".zip", ".lz4", ".br", ".7z"}
 
@@ -23,6 +26,8 @@ def find_files(path: PathLike | Sequence[PathLike]) -> list[Path]:
         if not path:
             raise FileError("The list of paths is empty.")
         return list(dict.fromkeys(file for item in path for file in find_files(item)))
+    if isinstance(path, str) and re.match(r"\w\w+://", path):
+        raise FileError("Only local paths are read. For a store, pass a pyarrow.dataset of it.")
     place = Path(os.path.expanduser(path))
     if place.is_file():
         return [place]
@@ -32,7 +37,7 @@ def find_files(path: PathLike | Sequence[PathLike]) -> list[Path]:
         matches = map(Path, glob.glob(str(place), recursive=True))
         found = [file for file in matches if file.suffix or not file.name.startswith("_")]
     if not (files := sorted(file for file in found if file.is_file())):
-        raise FileError(f"{path}: no such file, and no Parquet or CSV file is there.")
+        raise FileError(f"{path}: no such file, and no CSV, Parquet or Arrow file is there.")
     return files
 
 

@@ -6,6 +6,7 @@
 #include "norms.h"
 
 #include "gradient.h"
+#include "levels.h"
 #include "moments.h"
 #include "qr.h"
 #include "sweep.h"
@@ -15,6 +16,7 @@
 const Kernels KERNELS = {
     .name = NAME,
     .moments = moments,
+    .level_sums = level_sums,
     .gradient = gradient,
     .sweep = sweep,
     .count_weights = count_weights,

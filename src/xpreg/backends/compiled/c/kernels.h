@@ -60,6 +60,15 @@ typedef struct {
     Size share, n_shares;
 } Measurement;
 
+/* For each of `count` categorical columns: its number of slots, and the slot of every row. */
+typedef struct {
+    const int32_t *of_rows;
+    const int64_t *sizes;
+    Size count;
+    /* The sum of the sizes, and that of their products in pairs. */
+    Size n_slots, n_pairs;
+} Slots;
+
 typedef enum { SQUARED, HUBER, LOG_COSH, QUANTILE } Loss;
 
 /* One step for each `batch_size` positions of `order`, and one for any left over. */
@@ -78,6 +87,8 @@ typedef struct {
 typedef struct {
     const char *name;
     bool (*moments)(const Rows *, const Measurement *, double *products, double *squares);
+    bool (*level_sums)(const Rows *, const Slots *, const double *shift, double *sums,
+                       double *pairs);
     bool (*gradient)(const Rows *, const double *shift, const double *high, const double *low,
                      double *gradient_high, double *gradient_low, double *rss);
     bool (*sweep)(const Rows *, const Sweep *, double *theta);

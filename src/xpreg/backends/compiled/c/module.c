@@ -210,6 +210,33 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     RETURN_AFTER(call, moments(&rows, &plan, to, diagonal));
 }
 
+static PyObject *level_sums(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int instructions;
+    Slots slots = {0};
+    PyObject *tables, *of_rows, *sizes, *shift, *sums, *pairs;
+    if (!PyArg_ParseTuple(arguments, "iO!OOOOO", &instructions, &PyTuple_Type, &tables, &of_rows,
+                          &sizes, &shift, &sums, &pairs) ||
+        (slots.count = PyObject_Length(sizes)) < 0) {
+        return NULL;
+    }
+    Call call = begin(instructions, tables);
+    const Rows rows = hold_rows(&call, tables);
+    require(&call, slots.count > 0, "no categorical column");
+    slots.of_rows = packed(&call, of_rows, INT32, slots.count * rows.n_rows, 0);
+    slots.sizes = packed(&call, sizes, INT64, slots.count, 0);
+    for (Size a = 0; a < slots.count && !call.failed; a++) {
+        const Size size = slots.sizes[a];
+        if (!require(&call, size > 0 && size < INT32_MAX - slots.n_slots, "wrong size")) break;
+        slots.n_pairs += size * slots.n_slots;
+        slots.n_slots += size;
+    }
+    const Size n_columns = rows.X.n_columns + rows.y.n_columns;
+    const double *from = input(&call, shift, n_columns);
+    double *to = output(&call, sums, slots.n_slots * (1 + n_columns));
+    double *crossed = output(&call, pairs, slots.n_pairs);
+    RETURN_AFTER(call, level_sums(&rows, &slots, from, to, crossed));
+}
+
 static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int instructions;
     PyObject *tables, *shift, *high, *low, *gradient_high, *gradient_low, *rss;
@@ -355,6 +382,7 @@ static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 static PyMethodDef functions[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"moments", moments, METH_VARARGS, NULL},
+    {"level_sums", level_sums, METH_VARARGS, NULL},
     {"gradient", gradient, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {"count_weights", count_weights, METH_VARARGS, NULL},

@@ -52,7 +52,17 @@ INLINE void read_values(Type type, const char *from, Size stride, Size count, do
     }
 }
 
+/* Each lane picks its own byte of a word. Every supported processor is little-endian. */
+INLINE Vector load_booleans(const char *from) {
+    int64_t word = 0;
+    Mask own_byte = {0};
+    memcpy(&word, from, LANES);
+    UNROLLED(k, LANES) own_byte[k] = (int64_t)(UINT64_C(0xFF) << 8 * k);
+    return (Vector)(((own_byte & word) != 0) & (Mask)splat(1));
+}
+
 INLINE Vector load_as(Type type, const char *from) {
+    if (type == BOOL) return load_booleans(from);
     return type == FLOAT64 ? load(from) : load_floats(from);
 }
 
@@ -108,7 +118,7 @@ INLINE void pack_rows(Matrix matrix, Type type, Change change, Size count, Tile 
     }
 }
 
-/* As many rows of floats as whole vectors can take. Gives their number. */
+/* As many rows of floats or booleans as whole vectors can take. Gives their number. */
 INLINE Size pack_vectors(const Matrix *matrix, Type type, Change change, const Tile *tile) {
     const Size count = tile->n_rows / LANES * LANES, width = matrix->n_columns;
     Size by_squares = 0;
@@ -124,6 +134,7 @@ FUNCTION void pack_matrix(const Matrix *matrix, Change change, const Tile *tile)
     Size done = 0;
     if (matrix->type == FLOAT64) done = pack_vectors(matrix, FLOAT64, change, tile);
     if (matrix->type == FLOAT32) done = pack_vectors(matrix, FLOAT32, change, tile);
+    if (matrix->type == BOOL) done = pack_vectors(matrix, BOOL, change, tile);
     if (done == tile->height) return;
     for (Size j = 0; j < matrix->n_columns; j++) {
         double *column = tile_column(tile, j);

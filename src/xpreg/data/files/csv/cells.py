@@ -1,0 +1,103 @@
+"""Columns of CSV text as numbers or labels, for the cells that the typed parse cannot take."""
+
+from __future__ import annotations
+
+import bisect
+from contextlib import suppress
+from typing import Any
+
+import pyarrow
+from pyarrow import compute
+
+from xpreg.data import integers
+
+_WITH_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
+_WITH_POINT = r"^[+-]?\d*\.\d+([eE][+-]?\d+)?$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+#: Past the largest 64-bit integer.
+LONGEST = 2e19
+
+
+class RowError(Exception):
+    """A complaint about a block's row, whose number in the file goes between the two texts."""
+
+    def __init__(self, row: int, before: str, after: str) -> None:
+        self.row, self.before, self.after = row, before, after
+
+
+def trimmed(text: Any) -> Any:
+    return compute.utf8_trim_whitespace(text)
+
+
+def _bare(text: Any) -> Any:
+    """After a separator and a space, the parser takes quotes for text."""
+    text = trimmed(text)
+    if not compute.any(compute.starts_with(text, '"')).as_py():
+        return text
+    return trimmed(compute.replace_substring_regex(text, '^"([^"]*)"$', r"\1"))
+
+
+def labels(text: Any, missing: Any) -> Any:
+    text = _bare(text)
+    return compute.if_else(compute.is_in(text, missing), None, text)
+
+
+def numbers(name: str, text: Any, missing: Any, decimal: str) -> Any:
+    """As floats or, where those would round its integers, as 64-bit integers."""
+    plain = text = labels(text, missing)
+    if decimal == ",":
+        plain = compute.replace_substring(compute.replace_substring(text, ".", "?"), ",", ".")
+    if (floats := _floats(plain)) is None:
+        truth = compute.index_in(compute.ascii_lower(plain), pyarrow.array(["false", "true"]))
+        plain = compute.coalesce(truth.cast(pyarrow.string()), plain)
+        if (floats := _floats(plain)) is None:
+            row = bisect.bisect(range(len(plain)), 0, key=lambda j: _floats(plain[: j + 1]) is None)
+            raise _not_a_number(name, row, text[row].as_py(), decimal)
+    return _with_long_integers(floats, plain)
+
+
+def _floats(text: Any) -> Any:
+    with suppress(pyarrow.ArrowInvalid):
+        return text.cast(pyarrow.float64())
+    return None
+
+
+def _not_a_number(name: str, row: int, value: str, decimal: str) -> RowError:
+    other = "," if decimal == "." else "."
+    if any(map(str.isdigit, value)) and not value.strip("+-0123456789eE,.'’ \xa0\u202f"):
+        remedy = "Write it with no thousands separator."
+        if value.count(other) == 1 and decimal not in value:
+            mark = "comma" if other == "," else "point"
+            remedy = (
+                f"If that is a decimal {mark}, pass decimal='{other}' and write every number so. "
+                "Remove any thousands separator."
+            )
+    else:
+        remedy = (
+            "If it marks a missing value, list it in na_values=. Otherwise correct it, or choose "
+            "the features without this column."
+        )
+    before = f"column {name!r} has {value[:80]!r} at row "
+    return RowError(row, before, f", which is not a number. {remedy}")
+
+
+def _with_long_integers(floats: Any, text: Any) -> Any:
+    is_long = compute.greater_equal(compute.abs(floats), float(integers.LIMIT))
+    if not compute.any(is_long).as_py():
+        return floats
+    long = compute.ascii_ltrim(compute.if_else(is_long, text, None), "+")
+    long = compute.replace_substring_regex(long, r"\.0*$", "")
+    short = compute.if_else(compute.or_(is_long, compute.is_nan(floats)), None, floats)
+    for kind in (pyarrow.int64(), pyarrow.uint64()):
+        with suppress(pyarrow.ArrowInvalid):
+            return compute.coalesce(long.cast(kind), short.cast(kind))
+    return floats
+
+
+def decimal_mark(columns: list[Any]) -> str | None:
+    """The mark that these cells show, if any. A comma may also group thousands, as in 1,234."""
+    text = _bare(pyarrow.chunked_array([c for own in columns for c in own.chunks], "string"))
+    commas = text.filter(compute.match_substring_regex(text, _WITH_COMMA))
+    if len(commas) and not compute.all(compute.match_substring_regex(commas, _THOUSANDS)).as_py():
+        return ","
+    return "." if compute.any(compute.match_substring_regex(text, _WITH_POINT)).as_py() else None
