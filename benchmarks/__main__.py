@@ -10,8 +10,13 @@ from pathlib import Path
 from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
-TARGETS = ["map", "inputs", "closed_form", "descent", "features", "large_data"]
-SUITES = {"all": [*TARGETS, "scaling"], "targets": TARGETS, "study": ["scaling"]}
+TARGETS = ["map", "inputs", "closed_form", "descent", "features", "large_data", "sources"]
+SUITES = {
+    "all": [*TARGETS, "scaling"],
+    "targets": TARGETS,
+    "study": ["scaling"],
+    "sources": ["sources"],
+}
 
 
 def process_settings():

@@ -42,6 +42,17 @@ AGAINST_BARE = {
     (NARROW_SHAPES[2], "dummy trap"): 3,
     (NARROW_SHAPES[2], "exact fit"): 3,
 }
+SCANNED = ["CSV", "Parquet", "plain Parquet", "Arrow IPC", "Arrow dataset", "Arrow reader"]
+SCANNED += ["LazyFrame", "DuckDB"]
+FOOTPRINTS = [
+    *(
+        (kind, "fit")
+        for kind in [*SCANNED, "Dask frame", "HDF5", "zarr", "xarray", "xarray on Dask"]
+    ),
+    *((kind, "predict") for kind in ("CSV", "Parquet", "HDF5")),
+]
+#: The levels of each categorical column.
+CATEGORIES = [(4,), (12, 7), (50,), (16, 3, 105)]
 
 
 def label(shape):
@@ -86,10 +97,18 @@ TARGETS = [
     Target("generated, 10 columns", "1e9 rows", None, 1000, "megabytes"),
     Target("generated, 10 columns", "1e9 rows", "1e8 rows", 1.2, "megabytes"),
     Target("generated, 10 columns", "1e9 rows", "1e8 rows", 11),
-    Target("Parquet", "fit", None, 1000, "megabytes"),
-    Target("Parquet", "fit", "fit of a tenth", 1.2, "megabytes"),
-    Target("Parquet", "fit", "fit of a tenth", 11),
-    Target("Parquet", "fit", "read alone", 1.3),
+    *(
+        Target(f"time, {kind}", "fit", "its scan", 1.5 if kind == "CSV" else 1.3)
+        for kind in SCANNED
+    ),
+    Target("20 × 20,000 CSV", "fit", "pandas and a fit", 2),
+    *(
+        Target(f"memory, {kind}, {task}", "all", "a tenth", 1.2, "megabytes")
+        for kind, task in FOOTPRINTS
+    ),
+    *(Target(f"memory, CSV, {task}", "all", None, 600, "megabytes") for task in ("fit", "predict")),
+    *(Target(f"memory, {kind}, fit", "all", None, 64, "added") for kind in ("HDF5", "zarr")),
+    *(Target(f"categories of {levels} levels", "codes", "dummies", 1) for levels in CATEGORIES),
     *(Target(f"batches, {d} columns", "stream", "in memory", 1.3) for d in (10, 100)),
     Target("256-row batches, 1,000 targets", "stream", "by hand", 1.5),
     Target("beyond the fit", "classical errors", "fit alone", 1.05),

@@ -1,7 +1,6 @@
-"""Streams and files: constant memory, and time in proportion to the rows."""
+"""Streams: constant memory, and time in proportion to the rows."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 
 import xpreg
-from benchmarks import streamed
 from benchmarks.problems import problem
 
 
@@ -31,28 +29,7 @@ def in_a_process(benchmark):
 @pytest.mark.parametrize("power", [8, 9])
 def test_generated(in_a_process, quick, power):
     rows = 10 ** (power - 3 * quick)
-    assert in_a_process("generated, 10 columns", f"1e{power} rows", "generated", rows) == rows
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, quick):
-    """Ten files of 4,000,000 rows: 3.5 GB."""
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    folder, names = tmp_path_factory.mktemp("parquet"), [*"abcdefghij", "y"]
-    schema = pa.schema(dict.fromkeys(names, pa.float64()))
-    with pq.ParquetWriter(folder / "0.parquet", schema) as writer:
-        for X, y in streamed.generated(1000 if quick else 4_000_000):
-            writer.write_table(pa.table([*X.T, y], names))
-    for number in range(1, 10):
-        shutil.copy(folder / "0.parquet", folder / f"{number}.parquet")
-    yield folder
-    shutil.rmtree(folder)
-
-
-@pytest.mark.parametrize("name", ["read alone", "fit", "fit of a tenth"])
-def test_parquet(in_a_process, folder, name):
-    path = folder / "0.parquet" if "tenth" in name else folder
-    assert in_a_process("Parquet", name, name.split()[0], path) > 0
+    assert in_a_process("generated, 10 columns", f"1e{power} rows", rows) == rows
 
 
 def batches(X, y, size):

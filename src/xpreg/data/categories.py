@@ -136,7 +136,7 @@ def _encode(series: Any, frame: Any) -> tuple[Integers, Sequence[Any], bool]:
     if library.is_pyarrow() and (kind in ("Categorical", "String") or series.dtype.is_integer()):
         schema = frame.to_native().schema
         declared = kind == "Categorical" and is_declared(schema.field(series.name), schema)
-        return *_of_arrow(native.dictionary_encode()), declared
+        return *_of_arrow(series.name, native.dictionary_encode()), declared
     present, places = ~series.is_null().to_numpy().astype(bool), dict[Level | None, int]()
     codes = np.full(len(series), _NULL)
     levels = (_level(series.name, label) for label in series.drop_nulls().to_list())
@@ -162,14 +162,14 @@ def _of_polars(series: Any, kind: str) -> tuple[Integers, Sequence[Any]]:
     return codes, labels.gather(order).to_list()
 
 
-def _of_arrow(column: Any) -> tuple[Integers, Sequence[Any]]:
+def _of_arrow(name: str, column: Any) -> tuple[Integers, Sequence[Any]]:
     """Each chunk may have its own dictionary, with nulls and repeats in it."""
     places: dict[Level | None, int] = {}
     parts, dictionary = [np.zeros(0, np.int8)], None
     for chunk in column.chunks:
         if dictionary is None or not chunk.dictionary.equals(dictionary):
             dictionary = chunk.dictionary
-            levels = (_level("", label) for label in dictionary.to_pylist())
+            levels = (_level(name, label) for label in dictionary.to_pylist())
             own = [places.setdefault(level, len(places)) for level in levels]
             lookup = np.array([*own, _NULL], np.min_scalar_type(-len(places) - 1))
         indices = chunk.indices

@@ -10,7 +10,7 @@ from xpreg.data import Rows, Source
 from xpreg.factor import moments
 from xpreg.factor.footprint import require_memory, require_room_for_levels
 from xpreg.factor.reduced import TINY_ROOT_WEIGHT
-from xpreg.factor.route import by_cheapest_route
+from xpreg.factor.route import by_cheapest_route, is_small
 from xpreg.factor.shift import better_shift, first_shift
 from xpreg.factor.triangular import Factor, Purpose
 
@@ -48,7 +48,7 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
 
 
 def _lacks_a_level(rows: Rows) -> bool:
-    if not rows.X.has_codes:
+    if not rows.X.has_codes or is_small(rows):
         return False
     model = rows.counts.model_columns(intercept=True) or ()
     return [c.levels for c in model] != [c.levels for c in rows.schema.columns or ()]

@@ -25,12 +25,16 @@ _LARGE_QR = 20_000_000
 _GRADED = 1e8
 
 
+def is_small(rows: Rows) -> bool:
+    return len(rows) * rows.schema.n_augmented**2 <= _SMALL_QR
+
+
 def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     """Each route returns None where it would lose digits, and the next one takes over."""
     d, operations = rows.schema.n_features, len(rows) * rows.schema.n_augmented**2
     nearly_square = len(rows) <= 2 * d + 2
     worth_a_try = rows.compiled is not None and operations > _LARGE_QR and len(rows) > 1.25 * d
-    if operations <= _SMALL_QR or (nearly_square and not worth_a_try):
+    if is_small(rows) or (nearly_square and not worth_a_try):
         return by_householder(rows, shift)
     one_solution = purpose is not Purpose.ANY_SOLUTION
     if one_solution and float32_pays(rows) and (factor := by_float32_products(rows, shift)):
