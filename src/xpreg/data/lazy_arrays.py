@@ -16,6 +16,8 @@ from xpreg.imports import loaded
 
 #: A slice gathers chunks up to this size, and divides a larger band of them into slices of that.
 _SLICE_BYTES, _MOST_BYTES = 8 * MEBIBYTE, 24 * MEBIBYTE
+#: How much of a larger slice is decoded at once.
+_DECODED_BYTES = 2 * MEBIBYTE
 #: A slice of a chunk decodes all of it, so a band is never divided into more than this.
 _MOST_DIVISIONS = 8
 #: Each slice costs a factor and a merge, which take as long as a few rows for each column.
@@ -48,10 +50,28 @@ def is_large(value: Any) -> bool:
 def load(value: Any, rows: range | None = None) -> Any:
     """Those rows, or all, in memory and with any labels. `value` keeps no copy of them."""
     rows = range(value.shape[0]) if rows is None else rows
-    part = value[rows.start : rows.stop]
+    span = slice(rows.start, rows.stop)
+    if (width := _columns_at_once(value, len(rows))) is not None:
+        values = np.empty((len(rows), value.shape[1]), value.dtype)
+        for start in range(0, value.shape[1], width):
+            columns = slice(start, min(start + width, value.shape[1]))
+            values[:, columns] = np.asarray(value[span, columns])
+        return value[span].copy(deep=False, data=values) if _is_xarray(value) else values
+    part = value[span]
     if _is_xarray(part):
         return part.compute()
     return np.asanyarray(part) if is_lazy(part) else part
+
+
+def _columns_at_once(value: Any, n_rows: int) -> int | None:
+    """Of a large band. Asked for all, zarr would hold each chunk twice beside the result."""
+    if len(value.shape) != 2 or (size := n_rows * _row_bytes(value)) <= _SLICE_BYTES:
+        return None
+    chunks, dtype = _chunks(value), getattr(value, "dtype", None)
+    if chunks is None or isinstance(chunks[1], tuple) or not isinstance(dtype, np.dtype):
+        return None
+    width = int(chunks[1]) * max(1, int(_DECODED_BYTES * value.shape[1] // (size * chunks[1])))
+    return width if width < value.shape[1] else None
 
 
 def _row_bytes(value: Any) -> int:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import narwhals as nw
 import pyarrow
 
+from xpreg.data.files.ahead import map_ahead
 from xpreg.data.files.typed import TypedScan
 from xpreg.errors import InputError
+
+_BUFFER_BYTES = 1 << 18
 
 
 def is_lazy_table(source: Any) -> bool:
@@ -35,10 +39,7 @@ class LazyScan(TypedScan):
             )
         stream, self._unread, self._was_read = self._unread, None, True
         names = [self.header.names[position] for position in positions]
-        batches: Iterable[Any] = stream or _stream(
-            _narrowed(self._source, positions, names, n_rows)
-        )
-        return batches
+        return stream or _scan(self._source, positions, names, n_rows)
 
 
 def _stream(source: Any) -> Any:
@@ -60,24 +61,46 @@ def _without_rows(source: Any) -> Any:
     return source.limit(0) if _offers(source, "limit", "select") else None
 
 
-def _narrowed(source: Any, positions: list[int], names: list[str], n_rows: int) -> Any:
-    """Positions, where a library would read a name as a pattern or as SQL."""
+def _scan(source: Any, positions: list[int], names: list[str], n_rows: int) -> Iterable[Any]:
+    """Columns go by position where a library would read a name as a pattern or as SQL."""
+    parts: Iterable[Any]
     if _offers(source, "collect_batches"):  # Polars
         import polars
 
-        frames = source.select(polars.nth(positions)).collect_batches(chunk_size=n_rows)
-        schema = _stream(_without_rows(source)).schema
-        batches = (batch for frame in frames for batch in _stream(frame))
-        return pyarrow.RecordBatchReader.from_batches(
-            pyarrow.schema(map(schema.field, positions)), batches
-        )
-    if _offers(source, "scanner"):  # An Arrow dataset, which would otherwise read far ahead.
-        return source.scanner(
-            columns=names, batch_size=n_rows, batch_readahead=2, fragment_readahead=1
-        )
-    if _offers(source, "project", "to_arrow_reader"):  # DuckDB
-        return source.project(", ".join(f"#{j + 1}" for j in positions)).to_arrow_reader(n_rows)
-    import narwhals as nw
+        parts = source.select(polars.nth(positions)).collect_batches()
+    elif _offers(source, "scanner"):
+        parts = _parts_of_dataset(source, names, n_rows)
+    elif _offers(source, "project", "to_arrow_reader"):  # DuckDB
+        parts = [source.project(", ".join(f"#{j + 1}" for j in positions)).to_arrow_reader(n_rows)]
+    else:
+        frame = nw.from_native(source, pass_through=True)
+        parts = [source if frame is source else frame.select(nw.nth(positions)).to_native()]
+    return (batch for part in parts for batch in _stream(part))
 
-    frame = nw.from_native(source, pass_through=True)
-    return frame.select(nw.nth(positions)).to_native() if frame is not source else source
+
+def _parts_of_dataset(dataset: Any, names: list[str], n_rows: int) -> Iterator[Any]:
+    """One scanner with threads would read gigabytes ahead of a fit that is slower than the disk."""
+    from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions, Scanner
+
+    options = {"columns": names, "batch_size": n_rows}
+    if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
+        try:
+            fragments = dataset.get_fragments()
+        except ValueError:  # It has a filter.
+            options["fragment_scan_options"] = ParquetFragmentScanOptions(
+                pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES
+            )
+        else:
+            parts = (part for whole in fragments for part in _row_groups(whole, n_rows))
+            scanners = (Scanner.from_fragment(p, schema=dataset.schema, **options) for p in parts)
+            yield from map_ahead(Scanner.to_table, scanners, threads=2, ahead=1)
+            return
+    yield dataset.scanner(use_threads=False, batch_readahead=0, fragment_readahead=1, **options)
+
+
+def _row_groups(fragment: Any, n_rows: int) -> Iterator[Any]:
+    """A Parquet file in parts of at least about `n_rows`."""
+    groups = fragment.row_groups
+    count = 1 + n_rows // max([1, *(group.num_rows for group in groups)])
+    for start in range(0, len(groups), count):
+        yield fragment.subset(row_group_ids=[group.id for group in groups[start : start + count]])

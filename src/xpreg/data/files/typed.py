@@ -15,7 +15,7 @@ from xpreg.data.files.header import Header
 from xpreg.data.files.scan import Form, Piece, Scan, Wanted
 from xpreg.errors import FileError
 
-_PIECE_VALUES = 1 << 22
+_PIECE_VALUES = 3 << 20
 _LEAST_ROWS = 256
 #: A guess, for lists whose type does not say.
 _LIST_LENGTH = 512

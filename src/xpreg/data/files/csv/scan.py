@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from xpreg.backends import MEBIBYTE, blas
+from xpreg.data.files.ahead import map_ahead
 from xpreg.data.files.csv import cells
 from xpreg.data.files.csv.blocks import blocks
 from xpreg.data.files.csv.cells import RowError
 from xpreg.data.files.csv.layout import find_layout
 from xpreg.data.files.csv.options import CsvOptions
-from xpreg.data.files.csv.parser import NUMERIC, Parsed, Parser
+from xpreg.data.files.csv.parser import NUMERIC, Parser
 from xpreg.data.files.header import Header
 from xpreg.data.files.scan import Piece, Scan, Wanted
 from xpreg.data.tables import Index
@@ -41,7 +40,7 @@ class CsvScan(Scan):
         parser = Parser(self._layout, found, self._options, decimal, blanks)
         first, threads = 1, min(blas.callers_count(), _BYTES_UNDER_WAY // self._size)
         try:
-            for parsed in _in_order(parser.parse, self._blocks(), threads):
+            for parsed in map_ahead(parser.parse, self._blocks(), threads, threads + 1):
                 numbering: Index = range(first, first + parsed.n_rows)
                 numbering = (
                     numbering if parsed.kept is None else first + np.flatnonzero(parsed.kept)
@@ -70,19 +69,3 @@ class CsvScan(Scan):
                     if mark := cells.decimal_mark([columns[j] for j in positions]):
                         return mark
         return "."
-
-
-def _in_order(
-    parse: Callable[[bytes | None], Parsed], blocks: Iterator[bytes | None], threads: int
-) -> Iterator[Parsed]:
-    pending: deque[Future[Parsed]] = deque()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="xpreg-csv")
-    try:
-        for block in blocks:
-            pending.append(pool.submit(parse, block))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
