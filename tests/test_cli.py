@@ -12,7 +12,8 @@ import xpreg
 from tests.support import ROOT, assert_close, exact, noisy_plane
 from xpreg.cli import main
 
-pytest.importorskip("pyarrow")
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 
 
 @pytest.fixture
@@ -79,6 +80,9 @@ def test_predictions_keep_their_rows_and_categories(data, run, pd):
         ("fit data.csv -t y --groups w", "--cov-type cluster"),
         ("fit data.csv -t y --save data.csv", "one of the inputs"),
         ("fit data.csv -t y --save absent/model.npz", "cannot be written"),
+        ("fit data.csv -t y --encoding klingon", "klingon"),
+        ("fit data.csv -t y --decimal ,", "--decimal ."),
+        ("fit data.csv -t y --encoding utf-16", "--encoding cp1252"),
         ("predict data.csv data.csv", "not a file that xpreg saved"),
     ],
 )
@@ -128,3 +132,85 @@ def test_any_name_on_any_console(data, monkeypatch, encoding):
     assert "\x1b" not in "".join(output) + error
     cells = [cell for line in output for cell in re.split("[,;]", line)]
     assert not [cell for cell in cells if cell.startswith(("=", "@"))]
+
+
+@pytest.fixture
+def flights(tmp_path, monkeypatch, run):
+    """delay = 2 · miles, and 10 more to LAX."""
+    monkeypatch.chdir(tmp_path)
+    to = pa.array(["BOS", "LAX", "BOS", "LAX"]).dictionary_encode()
+    pq.write_table(
+        pa.table({"miles": [1, 2, 3, 5], "to": to, "delay": [2, 14, 6, 20]}), "a.parquet"
+    )
+    run("fit a.parquet -t delay --save model.npz")
+    Path("new.csv").write_text(
+        'id,TO,miles\n007,LAX,1\n"a,""b""",SEA,2\nNA,BOS,4\n=1+1,BOS,0.5\n-5,BOS,1\n'
+    )
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.arrow", "out.csv", "out.tsv", "out.csv.gz"])
+def test_ids_and_unseen_levels_in_each_format(flights, run, pd, name):
+    status, _, message = run(f"predict model.npz new.csv -o {name}")
+    assert (status, Path(name).exists()) == (1, False)
+    assert "'SEA'" in message
+    assert "--unseen nan" in message
+    assert (
+        run(f"predict model.npz new.csv --keep id,miles --unseen nan --interval mean -o {name}")[0]
+        == 0
+    )
+    ids = ["007", 'a,"b"', "NA", "=1+1", "-5"]
+    if "sv" in name:
+        sep, ids[3] = "\t" if "tsv" in name else ",", "'=1+1"
+        table = pd.read_csv(
+            name, sep=sep, dtype={"id": str}, keep_default_na=False, na_values="nan"
+        )
+    else:
+        table = (pd.read_parquet if "parquet" in name else pd.read_feather)(name)
+    assert list(table) == ["id", "miles", "prediction", "lower", "upper"]
+    assert list(table["id"]) == ids
+    for column in ("prediction", "lower"):
+        assert_close(table[column], [12, np.nan, 8, 1, 2], 1e-10)
+
+
+def test_kept_columns_keep_their_types(flights, run):
+    ids = pa.array([2**62 + 1, None], pa.int64())
+    pq.write_table(pa.table({"id": ids, "to": ["LAX", "BOS"], "miles": [1, 2]}), "b.parquet")
+    run("predict model.npz b.parquet -k id -o out.parquet")
+    assert pq.read_table("out.parquet")["id"].chunk(0).equals(ids)
+    assert run("predict model.npz b.parquet -k id")[1].splitlines()[1].startswith(f"{2**62 + 1},")
+    Path("c.csv").write_text("id,to,miles\n007,LAX,1\n")
+    assert "one type" in run("predict model.npz b.parquet c.csv -k id -o both.parquet")[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("-k absent", "no column 'absent'"), ("-k id,id", "two columns"), ("-o a.xlsx", ".parquet")],
+)
+def test_a_mistake_in_predict(flights, run, options, words):
+    status, output, message = run(f"predict model.npz new.csv --unseen nan {options}")
+    assert (status, output) == (1, "")
+    assert words in message
+
+
+def test_no_rows_to_predict(flights, run):
+    Path("none.csv").write_text("id,to,miles\n")
+    assert run("predict model.npz none.csv -k id")[1] == "id,prediction\n"
+    run("predict model.npz none.csv -o out.parquet")
+    assert pq.read_table("out.parquet").shape == (0, 1)
+
+
+def test_csv_options_in_both_commands(flights, run):
+    Path("de.csv").write_bytes("Größe;y\n1,125;2,250\n2,125;4,250\n?;1\n3,000;6\n".encode("cp1252"))
+    options = "--decimal , --na ? --encoding cp1252"
+    assert run(f"fit de.csv -t y --missing drop --save de.npz {options}")[0] == 0
+    lines = run(f"predict de.npz de.csv {options}")[1].splitlines()
+    assert_close(np.loadtxt(lines[1:]), [2.25, 4.25, np.nan, 6])
+
+
+def test_predictions_from_lists(flights, run, rng):
+    X, y = noisy_plane(rng, 30, 3)
+    pq.write_table(pa.table({"e": list(X), "y": y}), "e.parquet")
+    run("fit e.parquet -t y --save e.npz")
+    expected = exact(X, y)
+    lines = run("predict e.npz e.parquet")[1].splitlines()
+    assert_close(np.loadtxt(lines[1:]), X @ expected.coef + expected.intercept)

@@ -87,3 +87,26 @@ def test_too_many_declared_levels(pd, n):
     with pytest.raises(TooLargeError, match="500,000 levels"):
         xpreg.fit_batches([(X, y)], missing="drop")
     assert_close(xpreg.fit(X, y, missing="drop").coef, [1, 2])
+
+
+def test_unseen_levels_can_be_predicted_as_nan(pd, rng):
+    X = pd.DataFrame({"x": rng.normal(size=9), "kind": pd.Categorical(list("abc" * 3))})
+    fit = xpreg.fit(X, X.x + 3 * (X.kind == "b") + 0.01 * rng.normal(size=9))
+    new, kept = X.assign(kind=list("abz" * 3)), (X.kind != "c").to_numpy()
+    expected = np.where(kept, fit.predict(X), np.nan)
+    dd, pl = pytest.importorskip("dask.dataframe"), pytest.importorskip("polars")
+    for frame in (
+        new,
+        new.astype({"kind": "category"}),
+        pl.from_pandas(new),
+        dd.from_pandas(new, 2),
+    ):
+        assert_close(np.asarray(fit.predict(frame, unseen="nan")), expected)
+        lower = np.asarray(fit.predict_interval(frame, unseen="nan")[0])
+        assert_close(lower, np.where(kept, fit.predict_interval(X)[0], np.nan))
+    with pytest.raises(InputError, match="unseen level 'z'"):
+        fit.predict(new)
+    with pytest.raises(InputError, match="row 0, column 'x'"):
+        fit.predict(new.assign(x=np.nan), unseen="nan")
+    with pytest.raises(InputError, match="unseen must be"):
+        fit.predict(new, unseen="zero")

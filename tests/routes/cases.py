@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 
 LEVELS = ["unused", "weightless", "a", "b", "c"]
 ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream", "shards"]
+ON_DISK = ["HDF5", "zarr", "xarray", "xarray on Dask"]
 FRAMES = [
     "pandas",
     "Polars",
@@ -18,7 +19,10 @@ FRAMES = [
     "statistics",
     "estimator",
 ]
-FILES = ["CSV", "Parquet"]
+CSV = ["CSV", "European CSV"]
+#: All that `read_batches` takes.
+FILES = [*CSV, "Parquet", "Arrow IPC", "lists", "dataset", "reader", "LazyFrame", "DuckDB"]
+FILES += ["named pandas", "named Dask"]
 BACKENDS = ["numpy"] * 24 + ["strict", "strict", "jax"]
 BACKENDS += ["torch"] * 2 * bool(importlib.util.find_spec("torch"))
 CHOICES = {
@@ -33,7 +37,7 @@ CHOICES = {
     "categories": [False, True],
     "missing": [False, False, True],
     "targets": [1, 1, 2],
-    "source": ARRAYS + FRAMES + FILES,
+    "source": (ARRAYS + FRAMES) * 2 + ON_DISK + FILES,
     "solver": ["default"] * 4 + ["refined", "unrefined", "descent", "descent"],
     "loss": ["squared"] * 9 + ["Huber", "LogCosh", "Quantile"],
     "cov_type": ["classical", "classical", "HC1", "cluster"],
@@ -55,6 +59,8 @@ def draw_options(rng, backend=None):
         o |= {"solver": "default", "loss": "squared"}
     if source == "lstsq" or (source == "statistics" and o["alpha"] == "folds"):
         o["alpha"] = o["alpha"] if isinstance(o["alpha"], float) else 5.0
+    if source == "reader":  # It can be read only once.
+        o |= {"solver": "default", "loss": "squared", "cov_type": "classical"}
     if o["loss"] != "squared":
         o["solver"] = "descent"
     if o["solver"] == "descent" and isinstance(o["alpha"], str):
@@ -66,7 +72,7 @@ def draw_options(rng, backend=None):
     least_squares = o["loss"] == "squared" and not o["alpha"] and n >= 40
     if not least_squares or source in ("lstsq", "statistics", "estimator"):
         o["cov_type"] = "classical"
-    o["categories"] &= source in FRAMES and n >= 40
+    o["categories"] &= source in FRAMES + FILES and source not in CSV and n >= 40
     o["missing"] &= source not in ("lstsq", "estimator")
     holds_bfloat16 = [
         "Fortran",
@@ -78,7 +84,7 @@ def draw_options(rng, backend=None):
         o["dtype"] = "float16"
     if o["dtype"] == "float16" and source in ("sparse", "Polars", "Polars chunks", *FILES):
         o["dtype"] = "float32"
-    if source == "CSV" and o["dtype"] == "float32":
+    if source in CSV and o["dtype"] == "float32":
         o["dtype"] = "float64"
     if o["backend"] == "strict" and (source not in ("array", "lstsq") or "16" in o["dtype"]):
         o["backend"] = "numpy"

@@ -8,7 +8,8 @@ import pytest
 from scipy import sparse
 
 import xpreg
-from tests.routes.cases import FILES, FRAMES
+from tests.routes import stored
+from tests.routes.cases import FILES, FRAMES, ON_DISK
 from tests.support import host
 from xpreg import backends
 
@@ -36,6 +37,8 @@ def features(case):
     if case.options["source"] not in FRAMES + FILES:
         return case.X
     frame = pd.DataFrame(case.X).add_prefix("x")
+    if case.options["source"] == "lists":
+        frame = pd.DataFrame({"x": list(case.X)})
     return frame if case.kind is None else frame.assign(kind=case.kind)
 
 
@@ -66,7 +69,9 @@ def fit(case, folder):
         return xpreg.fit_batches(_batches(X, y, w, groups), **options)
     if source in FILES:
         return xpreg.fit_batches(_files(case, X, groups, folder), **options)
-    if source == "Dask array":
+    if source in ON_DISK:
+        X, y, w = stored.arrays(source, folder, X, y, w)
+    elif source == "Dask array":
         if o["backend"].startswith("cupy"):
             # Dask's own operations run on the current device.
             X, y = (_on_backend("cupy", part) for part in (X, y))
@@ -129,14 +134,9 @@ def _files(case, X, groups, folder):
     targets = pd.DataFrame(case.y).add_prefix("y")
     extras = {"w": case.weights, "g": groups}
     table = X.join(targets).assign(**{k: v for k, v in extras.items() if v is not None})
-    for number, (part,) in enumerate(_batches(table)):
-        part = part.astype({"g": float}) if number == 1 and groups is not None else part
-        if case.options["source"] == "CSV":
-            part.to_csv(folder / f"{number}.csv", index=False)
-        else:
-            part.to_parquet(folder / f"{number}.parquet")
+    parts = [part for (part,) in _batches(table)]
     return xpreg.read_batches(
-        folder,
+        stored.table(case.options["source"], folder / "table", parts),
         target="y0" if case.y.ndim == 1 else list(targets),
         weight="w" if "w" in table else None,
         groups="g" if "g" in table else None,

@@ -14,12 +14,21 @@ import xpreg
 from tests.support import assert_close, exact, host
 from xpreg.backends import compiled, kernels
 from xpreg.backends.base import Backend
-from xpreg.data import blocks, gathering
+from xpreg.data import blocks, gathering, lazy_arrays
 from xpreg.descent import preconditioning
-from xpreg.factor import float32, moments, route
+from xpreg.factor import float32, level_gram, moments, route
 from xpreg.solve import refine
 
-for library in ("dask.dataframe", "duckdb", "jax", "sklearn", "array_api_strict"):
+for library in (
+    "dask.dataframe",
+    "duckdb",
+    "h5py",
+    "zarr",
+    "xarray",
+    "jax",
+    "sklearn",
+    "array_api_strict",
+):
     pytest.importorskip(library)
 from tests.routes import sources  # noqa: E402
 from tests.routes.cases import draw_case  # noqa: E402
@@ -43,6 +52,9 @@ SMALL_THRESHOLDS = [
     (blocks, "_HANDOVER", 3000),
     (gathering, "_LEAST_BYTES", 1 << 14),
     (preconditioning, "_NARROW", 2),
+    (lazy_arrays, "_SLICE_BYTES", 2000),
+    (lazy_arrays, "_MOST_BYTES", 4000),
+    (level_gram, "_DUMMY", 100),
 ]
 
 
@@ -56,6 +68,9 @@ def pytest_generate_tests(metafunc):
 def lower_thresholds(monkeypatch):
     for threshold in SMALL_THRESHOLDS:
         monkeypatch.setattr(*threshold)
+    monkeypatch.setattr("xpreg.data.files.csv.scan._MOST_BYTES", 6000)
+    monkeypatch.setattr("xpreg.data.files.typed._PIECE_VALUES", 1)
+    monkeypatch.setattr("xpreg.data.files.typed._LEAST_ROWS", 60)
 
 
 class Reference:
@@ -217,19 +232,21 @@ def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
     watch(float32, "by_cholesky", kind)
     watch(route, "by_second_pass")
     watch(refine, "refine")
+    watch(level_gram, "measure")
     watch(preconditioning, "eigenvalue_lower_bound")
     lower_thresholds(monkeypatch)
     for case in map(draw_case, range(300)):
         o = case.options
         if o["small_thresholds"] and o["backend"] == "numpy" and o["source"] != "lstsq":
             sources.fit(case, tmp_path_factory.mktemp("case"))
-        if len(entered) == 9:
+        if len(entered) == 10:
             break
     names = (
         "by_householder",
         "by_float32_products",
         "by_second_pass",
         "refine",
+        "measure",
         "eigenvalue_lower_bound",
     )
     expected = {("by_cholesky", kind) for kind in ("sampled", "float32", "float64")}

@@ -89,6 +89,36 @@ def test_gram(kernels, case):
     assert_same_sums(actual, moments._gram_kernel(HOST, case.block, origin))
 
 
+@pytest.mark.parametrize("sizes", [[1], [3, 2], [2, 300, 5]], ids=str)
+def test_level_sums(kernels, case, rng, sizes):
+    n = len(case.X)
+    slots = tuple(rng.integers(size, size=n) for size in sizes)
+    D = [np.eye(size)[own] for size, own in zip(sizes, slots, strict=True)]
+    weighted = [own if case.weights is None else own * case.weights[:, None] for own in D]
+    sums = np.hstack(weighted).T @ np.c_[np.ones(n), np.c_[case.X, case.y] - case.shift]
+    pairs = tuple(weighted[a].T @ np.hstack(D[:a]) for a in range(1, len(sizes)))
+    actual = kernels.level_sums(case.stored(), slots, sizes, case.shift)
+    assert_same_sums(actual, (sums, np.zeros(0), *pairs))
+    for outside in (-1, sizes[-1]) if n else ():
+        slots[-1][-1] = outside
+        assert np.isnan(kernels.level_sums(case.stored(), slots, sizes, case.shift)[0][0, 0])
+
+
+def test_level_sums_do_not_drift(kernels):
+    n = 1_000_000
+    rows, slots = StoredRows((), (np.full(n, 0.3),), (np.full(n, 0.1),)), np.zeros(n, int)
+    sums, pairs = kernels.level_sums(rows, (slots, slots), [2, 2], np.zeros(1))
+    assert_close(np.r_[sums[0], pairs[0]], [n * 0.1, n * 0.03, n * 0.1], 1e-14)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_booleans(kernels, rng, layout):
+    X, y = rng.choice([0, 1, 2, 255], (77, 19)).astype("u1").view(bool), (rng.random(77),)
+    shift, numbers = rng.random(20), (X.view("u1") != 0).astype(float)
+    actual = kernels.moments(StoredRows(LAYOUTS[layout](X), y, ()), shift)
+    assert_same_sums(actual, kernels.moments(StoredRows((numbers,), y, ()), shift), 0)
+
+
 @pytest.mark.parametrize("sampled", [False, True])
 def test_gram_of_float32_products(kernels, case, rng, sampled):
     d, k = case.X.shape[1], case.y.shape[1]

@@ -1,102 +1,18 @@
 import bz2
-import gzip
+import sqlite3
+import zipfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import xpreg
+from tests.data.files.houses import CLEAN, EXPECTED, VALUES, fit_text
 from tests.support import assert_close, assert_same_plane, exact, noisy_plane
 from xpreg.errors import InputError
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
-
-CLEAN = "area,age,price\n50,3.5,110\n80,10,160.5\n65,1,150\n120,30,205\n95,7.25,199\n"
-VALUES = np.loadtxt(CLEAN.splitlines()[1:], delimiter=",")
-EXPECTED = exact(VALUES[:, :2], VALUES[:, 2])
-
-
-def fit_text(folder, text, name="data.csv", missing="raise", **columns):
-    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    batches = xpreg.read_batches(folder / name, **{"target": "price"} | columns)
-    return xpreg.fit_batches(batches, missing=missing)
-
-
-SAVED = {
-    "clean": CLEAN,
-    "semicolons": CLEAN.replace(",", ";"),
-    "tabs": CLEAN.replace(",", "\t"),
-    "crlf": CLEAN.replace("\n", "\r\n"),
-    "cr": CLEAN.replace("\n", "\r"),
-    "bom": "\ufeff" + CLEAN,
-    "blank lines": CLEAN.replace("\n", "\n\n"),
-    "empty rows": CLEAN.replace("150\n", "150\n,,\n") + ",,\n",
-    "trailing separator": CLEAN.replace("\n", ",\n"),
-    "trailing separator below the header": CLEAN.replace("\n", ",\n").replace("price,", "price"),
-    "spaces": CLEAN.replace(",", ", "),
-    "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
-    "title": "House prices\n\n" + CLEAN,
-    "no last line end": CLEAN.rstrip(),
-    "saved index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_files_as_people_save_them(tmp_path, form):
-    fit = fit_text(tmp_path, SAVED[form])
-    assert (fit.feature_names, fit.n_obs) == (("area", "age"), 5)
-    assert_same_plane(fit, EXPECTED)
-
-
-def test_compressed(tmp_path):
-    assert_same_plane(fit_text(tmp_path, gzip.compress(CLEAN.encode()), "data.csv.gz"), EXPECTED)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (CLEAN.replace("65,", "#DIV/0!,"), "column 'area' has '#DIV/0!' at row 3"),
-        (CLEAN.replace("7.25", "new"), "column 'age' has 'new' at row 5"),
-        (CLEAN.replace(",", ";").replace(".", ","), "column 'age' has '3,5'.*decimal comma"),
-        (CLEAN.replace("7.25", "7,25"), "row 5 has more fields"),
-        (CLEAN.replace("7.25", ""), "missing value .* at row 5, column 'age'"),
-        (CLEAN.replace("price", "cost"), "no column 'price'"),
-        (CLEAN.replace("age", "area"), "more than one column called 'area'"),
-        ("x;price\n1,5;2,5\n3,5;4,5\n5,5;1,2\n", "[Dd]ecimal comma"),
-        (CLEAN.replace("150\n", "150\r\n"), "mixed line ends"),
-        (CLEAN[:15], "no rows"),
-        ("", "empty"),
-    ],
-)
-def test_an_unusable_file_names_the_cause(tmp_path, text, words):
-    with pytest.raises(InputError, match=words) as caught:
-        fit_text(tmp_path, text)
-    assert "data.csv" in str(caught.value)
-
-
-def test_late_decimals_are_not_rounded(tmp_path):
-    x = np.r_[np.arange(50_000) % 10, np.arange(1000) % 10 + 0.5]
-    fit = fit_text(tmp_path, "x,price\n" + "".join(f"{v:g},{2 * v:g}\n" for v in x))
-    assert_close(fit.coef, [2.0])
-    assert fit.rss < 1e-18
-
-
-def test_quotes_that_first_appear_late(tmp_path):
-    text = "x,note,price\n" + "1,-,2\n2,-,4\n" * 20_000 + '3,"a, ""b""\nc",6\n'
-    assert fit_text(tmp_path, text, features="x").n_obs == 40_001
-
-
-def test_missing_rows_can_be_dropped(tmp_path):
-    fit = fit_text(tmp_path, CLEAN + "1,,2\nNA,1,2\n", missing="drop")
-    assert fit.n_dropped == 2
-    assert_same_plane(fit, EXPECTED)
-
-
-def test_names_and_paths_stay_text(tmp_path):
-    odd = "x'); DROP TABLE t; --"
-    fit = fit_text(tmp_path, CLEAN.replace("area", odd).replace("age", '"a""b"'), "it's [1]*.csv")
-    assert fit.feature_names == (odd, 'a"b')
-    assert_same_plane(fit, EXPECTED)
 
 
 @pytest.mark.parametrize("path", ["", "part*"])
@@ -151,6 +67,60 @@ def test_a_folder_skips_no_packed_file(tmp_path):
         xpreg.fit_batches(xpreg.read_batches(tmp_path, target="price"))
 
 
-def test_commas_in_a_tsv_file(tmp_path):
-    text = CLEAN.replace(",", "\t").replace("\n", "\ta,b,c,d,e,f\n")
-    assert_same_plane(fit_text(tmp_path, text, "data.tsv", features=["area", "age"]), EXPECTED)
+def test_a_generator_of_paths_and_other_sources(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    batches = xpreg.read_batches(tmp_path.glob("*.csv"), target="price")
+    assert_same_plane(xpreg.fit_batches(batches), EXPECTED)
+    for source, words in [(VALUES, "Arrays go to"), ([VALUES], "paths"), ("s3://a/b", "dataset")]:
+        with pytest.raises(InputError, match=words):
+            xpreg.read_batches(source, target="price")
+
+
+@pytest.mark.parametrize("option", [{"decimal": ","}, {"na_values": -9}, {"encoding": "cp1252"}])
+def test_csv_options_are_refused_where_they_would_do_nothing(tmp_path, option):
+    pq.write_table(table := pa.table([*VALUES.T], ["a", "b", "y"]), tmp_path / "a.parquet")
+    for source in (tmp_path, table, table.to_reader()):
+        with pytest.raises(InputError, match=f"{next(iter(option))}= is for CSV"):
+            xpreg.read_batches(source, target="y", **option)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("a.xlsx", "Excel workbook"),
+        ("a.json", "JSON"),
+        ("a.jsonl", "JSON"),
+        ("a.npy", "NumPy array"),
+        ("a.pkl", "pickle"),
+        ("a.db", "SQLite"),
+        ("a.html", "HTML"),
+        ("a.dta", "Stata"),
+        ("a.gz", "compressed"),
+    ],
+)
+@pytest.mark.parametrize("disguised", [False, True])
+def test_another_format_is_named(pd, tmp_path, name, words, disguised):
+    frame, file = pd.DataFrame(VALUES, columns=["area", "age", "price"]), tmp_path / name
+
+    def workbook():
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("[Content_Types].xml", "<Types/>")
+
+    def database():
+        with closing(sqlite3.connect(file)) as connection:
+            frame.to_sql("houses", connection)
+
+    {
+        ".xlsx": workbook,
+        ".json": lambda: frame.to_json(file, indent=1, orient="split"),
+        ".jsonl": lambda: frame.to_json(file, orient="records", lines=True),
+        ".npy": lambda: np.save(file, VALUES),
+        ".pkl": lambda: frame.to_pickle(file),
+        ".db": database,
+        ".html": lambda: frame.to_html(file),
+        ".dta": lambda: frame.to_stata(file),
+        ".gz": lambda: frame.to_csv(file),
+    }[file.suffix]()
+    file = file.rename(tmp_path / "a.csv") if disguised or name == "a.gz" else file
+    with pytest.raises(InputError, match=words):
+        xpreg.fit_batches(xpreg.read_batches(file, target="price"))

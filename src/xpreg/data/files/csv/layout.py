@@ -76,9 +76,10 @@ class _Score(NamedTuple):
     """The best header has the highest of these, in their order."""
 
     names_found: int
-    rows_below: int
+    has_rows: bool
     is_no_comment: bool
     is_no_sentence: bool
+    rows_below: int
     words: int
 
 
@@ -119,12 +120,12 @@ def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Cand
             own = max(_candidates(lines, number, keys, separators), key=_score, default=None)
             if own and own.score.names_found and (best is None or own.score > best.score):
                 best, since_best, covered = own, 0, own.next_line
-                if best.score[:4] == (len(keys), _SAMPLE_ROWS, True, True):
+                if best.score[:-1] == (len(keys), True, True, True, _SAMPLE_ROWS):
                     break
         if line.strip() and not _COMMENT.match(line):
             characters, since_best = characters + len(line), since_best + 1
-        has_rows = best is not None and best.score.rows_below > 0
-        if since_best > _SEARCHED_LINES and (has_rows or characters > _SEARCHED_CHARACTERS):
+        likely = best is not None and best.score.has_rows and best.score.is_no_sentence
+        if since_best > _SEARCHED_LINES and (likely or characters > _SEARCHED_CHARACTERS):
             break
     return best
 
@@ -134,7 +135,7 @@ def _likeliest(lines: _Lines, separators: str) -> _Candidate | None:
     plain = (j for j, line in enumerate(lines.read) if line.strip() and not _COMMENT.match(line))
     numbers = [*itertools.islice(plain, _SAMPLE_ROWS), *range(len(lines.read[:1]))]
     found = (own for j in numbers for own in _candidates(lines, j, set(), separators))
-    return max(found, key=lambda own: (own.score.rows_below > 0, *own.score[3:]), default=None)
+    return max(found, key=_score, default=None)
 
 
 def _score(candidate: _Candidate) -> _Score:
@@ -158,8 +159,9 @@ def _candidates(
                     break
                 sample += 1
         words = sum(any(map(str.isalpha, field)) for field in fields)
-        is_comment = _COMMENT.match(lines.read[first].removeprefix("\ufeff")) is not None
-        score = _Score(found, sample, not is_comment, separator != " ", words)
+        line = next(lines.since(first))
+        is_sentence = separator == " " and not line.startswith('"')
+        score = _Score(found, sample > 0, not _COMMENT.match(line), not is_sentence, sample, words)
         yield _Candidate(score, fields, separator, next_line)
 
 
