@@ -94,7 +94,8 @@ FUNCTION bool level_sums(const Rows *rows, const Slots *slots, const double *shi
     int32_t *numbers = malloc(sizeof(int32_t) * (size_t)slots->count * LEVEL_ROWS);
     Lookahead ahead = {.runs = new_runs(rows)};
     tile.ahead = &ahead;
-    const bool has_memory = tile.values && of_rows.recent && of_pairs.recent && numbers && ahead.runs;
+    const bool has_memory =
+        tile.values && of_rows.recent && of_pairs.recent && numbers && ahead.runs;
     const Size row_tiles = 1 + ROWS_PER_SLOT * slots->n_slots / slots->count / LEVEL_ROWS;
     const Size pair_tiles = 1 + slots->n_pairs / slots->count / LEVEL_ROWS;
     bool valid = true;
