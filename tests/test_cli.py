@@ -214,3 +214,27 @@ def test_predictions_from_lists(flights, run, rng):
     expected = exact(X, y)
     lines = run("predict e.npz e.parquet")[1].splitlines()
     assert_close(np.loadtxt(lines[1:]), X @ expected.coef + expected.intercept)
+
+
+@pytest.mark.parametrize("kind", ["spaces", "mixed", "float32", "days", "zoned", "codes"])
+def test_levels_as_csv_spells_them(flights, run, pd, kind):
+    levels = {
+        "spaces": [" a", " b", " c"],
+        "mixed": [1, 2, "3+"],
+        "float32": np.array([0.1, 0.2, 0.3], "f4"),
+        "days": pd.date_range("2020-01-01", periods=3),
+        "zoned": pd.date_range("2020-01-01", periods=3, tz="Etc/GMT-9"),
+        "codes": ["007", "08", "9"],
+    }[kind]
+    X = pd.DataFrame({"k": pd.Categorical.from_codes([0, 1, 2] * 2, levels)})
+    xpreg.fit(X, [1, 5, 3] * 2).save("k.npz")
+    Path("k.csv").write_text(X.astype({"k": pd.Index(levels).dtype}).to_csv(index=False) + "7\n")
+    lines = run("predict k.npz k.csv --unseen nan")[1].splitlines()
+    assert_close(np.loadtxt(lines[1:]), [1, 5, 3, 1, 5, 3, np.nan])
+
+
+def test_kept_durations_and_periods(flights, run, pd):
+    columns = {"d": pd.to_timedelta([1], "D"), "p": pd.period_range("2020-01", periods=1, freq="M")}
+    pd.DataFrame(columns).assign(to="BOS", miles=1).to_parquet("b.parquet")
+    assert "1 day" in run("predict model.npz b.parquet -k d")[1]
+    assert "holds periods" in run("predict model.npz b.parquet -k p")[2]

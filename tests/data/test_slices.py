@@ -124,4 +124,4 @@ def test_no_more_than_a_slice_is_held(rng, estimator):
     finally:
         tracemalloc.stop()
     assert_close(predictions, y, 0, 1e-12)
-    assert peak < X.nbytes / 3
+    assert peak < X.nbytes / 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -28,7 +29,8 @@ def is_declared(field: Any, schema: Any) -> bool:
     """Whether someone chose the order of an Arrow dictionary. Others are in order of appearance."""
     columns = (schema.pandas_metadata or {}).get("columns", ())
     from_pandas = (c["pandas_type"] == "categorical" and c["name"] == field.name for c in columns)
-    return bool(getattr(field.type, "ordered", False)) or any(from_pandas)
+    is_enum = any(key.startswith(b"_PL_ENUM") for key in field.metadata or ())
+    return bool(getattr(field.type, "ordered", False)) or is_enum or any(from_pandas)
 
 
 class Categories:
@@ -136,7 +138,7 @@ def _encode(series: Any, frame: Any) -> tuple[Integers, Sequence[Any], bool]:
     if library.is_pyarrow() and (kind in ("Categorical", "String") or series.dtype.is_integer()):
         schema = frame.to_native().schema
         declared = kind == "Categorical" and is_declared(schema.field(series.name), schema)
-        return *_of_arrow(series.name, native.dictionary_encode()), declared
+        return *_of_arrow(series.name, native.dictionary_encode(), declared), declared
     present, places = ~series.is_null().to_numpy().astype(bool), dict[Level | None, int]()
     codes = np.full(len(series), _NULL)
     levels = (_level(series.name, label) for label in series.drop_nulls().to_list())
@@ -162,17 +164,22 @@ def _of_polars(series: Any, kind: str) -> tuple[Integers, Sequence[Any]]:
     return codes, labels.gather(order).to_list()
 
 
-def _of_arrow(name: str, column: Any) -> tuple[Integers, Sequence[Any]]:
+def _of_arrow(name: str, column: Any, declared: bool) -> tuple[Integers, Sequence[Any]]:
     """Each chunk may have its own dictionary, with nulls and repeats in it."""
-    places: dict[Level | None, int] = {}
-    parts, dictionary = [np.zeros(0, np.int8)], None
+    runs: list[tuple[list[Level | None], list[Any]]] = []
     for chunk in column.chunks:
-        if dictionary is None or not chunk.dictionary.equals(dictionary):
-            dictionary = chunk.dictionary
-            levels = (_level(name, label) for label in dictionary.to_pylist())
-            own = [places.setdefault(level, len(places)) for level in levels]
-            lookup = np.array([*own, _NULL], np.min_scalar_type(-len(places) - 1))
-        indices = chunk.indices
-        indices = indices.cast("int64").fill_null(_NULL) if indices.null_count else indices
-        parts.append(lookup.take(indices.to_numpy()))
-    return np.concat(parts), list(places)
+        if not (runs and chunk.dictionary.equals(runs[-1][1][-1].dictionary)):
+            runs.append(([_level(name, label) for label in chunk.dictionary.to_pylist()], []))
+        runs[-1][1].append(chunk)
+    each = [tuple(dict.fromkeys(v for v in labels if v is not None)) for labels, _ in runs]
+    levels = tuple(dict.fromkeys(itertools.chain(*each)))
+    if declared and each:  # In the order that a stream of the chunks would give them.
+        levels = functools.reduce(Column.merge, (Column(name, own) for own in each)).levels or ()
+    places: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
+    parts, dtype = [], np.min_scalar_type(-len(levels) - 1)
+    for labels, chunks in runs:
+        lookup = np.array([places.get(label, _NULL) for label in [*labels, None]], dtype)
+        for indices in (chunk.indices for chunk in chunks):
+            own = indices.cast("int64").fill_null(_NULL) if indices.null_count else indices
+            parts.append(lookup.take(own.to_numpy()))
+    return np.concat([np.zeros(0, dtype), *parts]), levels

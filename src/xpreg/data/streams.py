@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -105,7 +106,7 @@ class Stream(Source):
         self._n_rows: int | None = None
         self._started: Iterator[_Part] | None = None
         self._held: list[_Part] | None = [] if again else None
-        parts = self._read()
+        self._reader = parts = self._read()
         first = next(parts, None)
         if first is None:
             raise InputError("batches is empty: it has no rows.")
@@ -129,7 +130,9 @@ class Stream(Source):
         return state
 
     def _parts(self) -> Iterator[_Part]:
-        parts, self._started = self._started or self._read(), None
+        if self._started is None:
+            self._started = self._reader = self._read()
+        parts, self._started = self._started, None
         return parts
 
     def _results(self, function: Callable[[Rows], T], parts: Iterator[_Part]) -> Iterator[T]:
@@ -147,7 +150,9 @@ class Stream(Source):
             return result
 
         running: Future[T] | None = None
-        with ThreadPoolExecutor(1, thread_name_prefix="xpreg-stream") as worker:
+        worker = ThreadPoolExecutor(1, thread_name_prefix="xpreg-stream")
+        # After an error, a reader that stayed open would keep its database's connection busy.
+        with closing(self._reader), worker:
             while True:
                 with self.backend.callers_scope():
                     part = next(parts, None)
@@ -164,7 +169,7 @@ class Stream(Source):
                     yield compute(part)
                 part = kept = None  # It may be a large copy, and the next is about to be made.
 
-    def _read(self) -> Iterator[_Part]:
+    def _read(self) -> Generator[_Part, None, None]:
         if self._held and self._n_rows is not None:
             yield from self._held
             return

@@ -38,6 +38,8 @@ def is_list(series: Any) -> bool:
     kind = series.dtype.base_type().__name__
     if kind == "Object" and series.implementation.is_pandas():
         return any(isinstance(v, list | np.ndarray) for v in series.drop_nulls().head(1).to_list())
+    if kind == "Unknown" and series.implementation.is_pyarrow():  # Perhaps a tensor
+        return hasattr(getattr(series.to_native().type, "storage_type", None), "list_size")
     return kind in ("List", "Array")
 
 
@@ -52,6 +54,7 @@ def elements(argument: str, series: Any, width: int | None) -> list[View]:
         column = series.to_native() if series.implementation.is_pyarrow() else series.to_arrow()
     except pyarrow.ArrowException as error:
         raise InputTypeError(f"{place} must hold a list of numbers in each row. {error}") from error
+    column = column.cast(getattr(column.type, "storage_type", column.type))
     kind, types = column.type.value_type, pyarrow.types
     if not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
         raise InputTypeError(f"{place} holds lists of {kind}, not of floats or integers.")

@@ -11,6 +11,7 @@ from xpreg.backends import to_host
 from xpreg.data import Column, listing
 from xpreg.data.files.batches import as_table
 from xpreg.data.files.dataset import Dataset
+from xpreg.data.files.labels import as_levels
 from xpreg.data.files.scan import Form, Wanted
 from xpreg.data.tables import Index
 from xpreg.errors import FileError, InputError, located
@@ -61,6 +62,10 @@ class FilePredictions:
     def _predict(self, X: Any, numbering: Index) -> list[Any]:
         """A column for each title."""
         fit, unseen = self.fit, self.unseen
+        for column in self.columns:
+            if column.levels is not None:
+                labels = as_levels(X[column.name], [*column.levels, *column.unseen])
+                X = X.set_column(X.column_names.index(column.name), column.name, labels)
         predictor = fit.predictor.taking(unseen)
         results = [predictor.predict(X, numbering)]
         if self.interval:

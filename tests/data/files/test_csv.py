@@ -54,6 +54,13 @@ SAVED = {
     "the target as a title": "price\n" + CLEAN,
     "settings above": "target,price\nyear,2020\n" + CLEAN,
     "a title with an open quote": '"Houses\n' + CLEAN,
+    "many settings above": "target,price\na,3\nb,1\nc,4\nd,2\ne,3\n\n" + CLEAN,
+    "a comment with an open quote": '# price is the "net price\n' + CLEAN,
+    "savetxt": "# " + CLEAN.replace(",", " "),
+    "savetxt with trailing spaces": "# "
+    + CLEAN.replace(",", " ").replace("\n", " \n").replace("price ", "price"),
+    "R after a sort": from_r(" ", names="53142"),
+    "R with a quote in a name": from_r(" ", names=['12\\" pipe', *"bcde"]),
     "the target in capitals": CLEAN.replace("price", "PRICE"),
     "R": from_r(" "),
     "R with commas": from_r(","),
@@ -96,6 +103,15 @@ def test_compressed(tmp_path):
         (from_r(" ") + '"6" 1 2\n', "row 6 has fewer fields"),
         ("area,Price,PRICE\n1,2,3\n", "more than one column called 'price'"),
         (CLEAN + CLEAN, "'area' at row 6"),
+        ('"x" "price" "note"\n"1" 5 10 \n"2" 3 6 \n', "R's row names.*end with a separator"),
+        (f"{HEADER}\n{ROWS[0]}\n{CLEAN}", "'area' at row 2"),
+        (f"{HEADER}\n?,?,?\n{ROWS[0]}\n{CLEAN}", "at row 1"),
+        (f"# {HEADER}\n{ROWS[0]}\n{CLEAN}", "at row 2"),
+        ('"id","x","price"\n"a",1,1,100\n"b",2,1,200\n"c",3,1,300\n', "row 1 has more fields"),
+        ('"id","x","price"\n"1","1.5","1","7"\n"2","2","3","8"\n', "row 1 has more fields"),
+        ("day,x,price\n2020-01-01,0.5,4,1\n2020-01-02,0.7,5,2\n", "row 1 has more fields"),
+        ("year\tx\tprice\n2001\t1\t4\t1\n2002\t3\t5\t2\n", "row 1 has more fields"),
+        ("area,sale price\n50,107\n60,110\n", "no column 'price'. It has 'area', 'sale price'"),
         (CLEAN.replace("7.25", "7,25"), "row 5 has more fields"),
         (CLEAN.replace("7.25", ""), "missing value .* at row 5, column 'age'"),
         (CLEAN.replace("price", "cost"), "no column 'price'"),
@@ -243,3 +259,18 @@ def test_the_parser_keeps_only_a_few_blocks_ahead():
     taken = []
     results = map_ahead(str, (taken.append(j) or j for j in range(100)), threads=2, ahead=3)
     assert (next(results), next(results), len(taken)) == ("0", "1", 5)
+
+
+def test_a_separator_in_quotes_after_a_space(tmp_path):
+    text = 'id, name, w, x, price, note\n1, "A, J", 1, 1, 2, \n2,  "B, ""K""", 4, 2, 4, \n'
+    assert_close(fit_text(tmp_path, text, features="x").coef, [2.0])
+
+
+def test_an_unused_column_shows_that_a_point_groups_thousands(tmp_path):
+    with pytest.raises(FileError, match=r"'1\.000' at row 2"):
+        fit_text(tmp_path, "x;price;z\n1;900;0,5\n3;1.000;0,2\n", features="x")
+
+
+def test_a_sentinel_among_long_integers(tmp_path):
+    text = f"x,price\n-999.0,1\n{2**53 + 1},2\n1,2\n3,1\n"
+    assert fit_text(tmp_path, text, missing="drop", na_values=-999).n_dropped == 1

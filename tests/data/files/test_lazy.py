@@ -123,3 +123,29 @@ def test_an_empty_table(data):
     for source in (pl.scan_parquet(data[0]).head(0), SOURCES["DuckDB"](data[0]).limit(0)):
         with pytest.raises(InputError, match="no rows"):
             xpreg.fit_batches(xpreg.read_batches(source, target="y", features=NAMES))
+
+
+def test_a_join_and_a_retry_after_an_error():
+    connection = duckdb.connect()
+    left = connection.sql("select range id, range * 2.0 y from range(3000000)")
+    right = connection.sql("select range id, nullif(range, 5) x from range(3000000)")
+    batches = xpreg.read_batches(left.join(right, "id"), target="y", features="x")
+    with pytest.raises(InputError, match="missing value") as caught:
+        xpreg.fit_batches(batches)
+    assert connection.sql("select 1").fetchall() == [(1,)]
+    assert_close(xpreg.fit_batches(batches, missing="drop").coef, [2.0])
+    assert caught.traceback
+
+
+def test_types_beyond_plain_arrow(rng):
+    X, y = noisy_plane(rng, 30, 2)
+    table = pa.table({"e": pa.FixedShapeTensorArray.from_numpy_ndarray(X), "y": y})
+    frame = pl.DataFrame(
+        {"a": X[:, 0], "b": X[:, 1], "y": y, "id": pl.Series(range(30), dtype=pl.Int128)}
+    )
+    for source, features in [(table, "e"), (ds.dataset(table), "e"), (frame.lazy(), ["a", "b"])]:
+        batches = xpreg.read_batches(source, target="y", features=features)
+        assert_same_plane(xpreg.fit_batches(batches), exact(X, y))
+    for column in (table["y"], frame["y"]):
+        with pytest.raises(InputTypeError, match="source must be"):
+            xpreg.read_batches(column, target="y")

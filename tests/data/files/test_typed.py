@@ -98,6 +98,8 @@ def test_folders_and_later_text_files_join_a_category(pd, tmp_path, rng):
 @pytest.mark.parametrize("kind", [pa.list_(pa.float32(), 3), pa.large_list(pa.float32())], ids=str)
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 def test_a_column_of_lists(tmp_path, rng, kind, suffix):
+    if pa.__version__ < "22" and hasattr(kind, "list_size") and suffix == ".parquet":
+        pytest.skip("this PyArrow cannot read a null among lists of fixed size")
     X, y = noisy_plane(rng, 100, 4)
     X[:, 1:] = X[:, 1:].astype("f4")
     lists = [None if 40 <= row < 80 else list(values) for row, values in enumerate(X[:, 1:])]
@@ -142,3 +144,15 @@ def test_the_row_of_a_gap_counts_from_the_files_start(tmp_path):
     write(pa.table({"x": [1.0, 2] * 45 + [None] * 10, "y": range(100)}), tmp_path / "a.arrow")
     with pytest.raises(InputError, match=r"a\.arrow: X has a missing value .* row 91, column 'x'"):
         fit(tmp_path)
+
+
+def test_files_that_declare_other_levels_agree_by_every_route(pd, tmp_path):
+    for number, labels in enumerate([[None], "mz", "am"]):
+        kind = pd.Categorical(list(labels) * 5)
+        frame = pd.DataFrame({"k": kind, "y": [ord(label or "a") for label in list(labels) * 5]})
+        frame.to_parquet(tmp_path / f"{number}.parquet")
+    later = [tmp_path / "1.parquet", tmp_path / "2.parquet"]
+    for source in (tmp_path, ds.dataset(later), pq.read_table(later)):
+        result = fit(source, missing="drop")
+        assert result.feature_names == ("k[m]", "k[z]")
+        assert_close(result.coef, [12.0, 25])

@@ -68,7 +68,8 @@ def read_batches(
         )
     scan = LazyScan(source)
     names = _features(scan.header, chosen, roles)
-    return LazyBatches(roles, tuple(Wanted(name, scan.feature_form(name)) for name in names), scan)
+    forms = (scan.feature_form(name) or Form.TEXT_LEVEL for name in names)
+    return LazyBatches(roles, tuple(map(Wanted, names, forms)), scan)
 
 
 @dataclass(frozen=True)

@@ -49,15 +49,22 @@ class Dataset:
                 if not chosen:
                     has = listing(header.data)
                     raise FileError(f"{header.place} has no column for a feature. It has {has}.")
-            return [
-                Wanted(name, scan.feature_form(name) if name in header else self._folder_form(name))
-                for name in chosen
-            ]
+            return [Wanted(name, self._form(scan, name)) for name in chosen]
+
+    def _form(self, first: Scan, name: str) -> Form:
+        if name not in first.header:
+            return self._folder_form(name)
+        form, files = first.feature_form(name), iter(self.files[1:])
+        while form is None and (file := next(files, None)):
+            with open_file(file, [name], self.options) as scan:
+                form = scan.feature_form(name)
+        return form or Form.TEXT_LEVEL
 
     def _folder_form(self, name: str) -> Form:
         """Folders are categories if none is a number, so a mistyped one is still an error."""
         texts = {_folder_text(file, name) for file in self.files} - {None}
-        is_number = any(_folder_number(text or "") is not None for text in texts)
+        numbers = (_folder_number(text or "") for text in texts)
+        is_number = any(number is not None and math.isfinite(number) for number in numbers)
         return Form.TEXT_LEVEL if texts and not is_number else Form.NUMBER
 
     def stored_names(self, features: Sequence[str]) -> list[str]:
@@ -69,7 +76,9 @@ class Dataset:
         for file in self.files:
             with open_file(file, [name for name, _ in wanted], self.options) as scan:
                 outer = {name for name in partition_values(file) if name not in scan.header}
-                pieces = scan.read([own for own in wanted if own.name not in outer], blanks=blanks)
+                inner = [own for own in wanted if own.name not in outer]
+                _refuse_periods(scan, [name for name, form in inner if form is Form.STORED])
+                pieces = scan.read(inner, blanks=blanks)
                 if any(name in outer for name, _ in wanted):
                     values = [_constant(file, own) if own.name in outer else None for own in wanted]
                     pieces = map(_with_constants, pieces, itertools.repeat(values))
@@ -90,6 +99,14 @@ class Dataset:
                 "Save them as text or dates in every file."
             )
         return kind
+
+
+def _refuse_periods(scan: Scan, names: Sequence[str]) -> None:
+    """A copy would hold only their counts."""
+    for name in names:
+        if (scan.counted_unit(name) or "").startswith("period"):
+            place = scan.header.place
+            raise FileError(f"{place}: column {name!r} holds periods. Save them as text or dates.")
 
 
 def _kind_of_labels(file: Path, scan: Scan, name: str) -> file_labels.Kind:

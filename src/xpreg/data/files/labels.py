@@ -1,17 +1,21 @@
-"""Cluster labels from files, which spell one number or date in many ways."""
+"""Labels from files, which spell one number or date in many ways."""
 
 from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from xpreg.data.files.csv.options import MISSING
 from xpreg.data.groups import label_text
+from xpreg.data.levels import Level
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(
@@ -62,6 +66,52 @@ def by_value(column: Any, kind: Kind) -> Any:
     coded = whole.dictionary_encode()
     spellings = pyarrow.array(map(respelled, coded.dictionary.to_pylist()), pyarrow.string())
     return pyarrow.chunked_array([spellings.take(coded.indices)])
+
+
+def as_levels(column: Any, levels: Sequence[Level]) -> Any:
+    """A dictionary-typed column, with each label that spells one of `levels` as that level."""
+    import pyarrow
+
+    known, places = set(levels), dict[str, list[Level]]()
+    chunks = getattr(column, "chunks", [column])
+    each = [chunk.dictionary.to_pylist() for chunk in chunks]
+    if all(label in known for labels in each for label in labels):
+        return column
+    for level in levels:
+        for spelling in _spellings(level):
+            places.setdefault(spelling, []).append(level)
+
+    def level_of(label: Any) -> Any:
+        if label is None or label in known:
+            return label
+        text = str(label).strip()
+        matches = places.get(text) or places.get(f"={_value(text)}", [])
+        return matches[0] if len(matches) == 1 else label if isinstance(label, Real) else str(label)
+
+    found: dict[Any, int] = {}
+    codes = [
+        pyarrow.array([found.setdefault(level_of(v), len(found)) for v in labels], "int32").take(
+            chunk.indices
+        )
+        for labels, chunk in zip(each, chunks, strict=True)
+    ]
+    # Levels may be both numbers and text, which only a union can hold.
+    is_text = pyarrow.array([isinstance(level, str) for level in found]).cast("int8")
+    numbers = pyarrow.array([None if isinstance(level, str) else level for level in found])
+    texts = pyarrow.array([level if isinstance(level, str) else None for level in found])
+    dictionary = pyarrow.UnionArray.from_sparse(is_text, [numbers, texts])
+    return pyarrow.DictionaryArray.from_arrays(pyarrow.concat_arrays(codes), dictionary)
+
+
+def _spellings(level: Level) -> set[str]:
+    """A value has an = in front. Text that looks like a number, as 007 does, is not that number."""
+    if isinstance(level, str):
+        text = level.strip()
+        return {text, f"={_value(text)}"} if _DATE.fullmatch(text) and _value(text) else {text}
+    with np.errstate(over="ignore"):
+        single = np.float32(level)
+    texts = [str(level), *[str(single)] * (float(single) == level and isinstance(level, float))]
+    return {f"={value}" for value in map(_value, texts) if value}
 
 
 def _value(text: str) -> str | None:

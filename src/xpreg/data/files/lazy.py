@@ -16,20 +16,24 @@ _BUFFER_BYTES = 1 << 18
 
 
 def is_lazy_table(source: Any) -> bool:
-    openers = "__arrow_c_stream__", "collect_batches", "scanner", "to_reader"
-    return any(hasattr(type(source), name) for name in openers)
+    openers = "__arrow_c_stream__", "collect_batches", "to_reader"
+    is_table = any(_offers(source, name) for name in openers) or _offers(
+        source, "scanner", "schema"
+    )
+    return is_table and not _offers(source, "to_numpy", "value_counts")  # That is one column.
 
 
 class LazyScan(TypedScan):
     def __init__(self, source: Any) -> None:
+        place, source = f"the {type(source).__name__}", _in_arrow_types(source)
         self._source, self._was_read = source, False
         self.one_shot = hasattr(type(source), "__next__")
         #: A stream that was opened for its schema, which the first pass goes on with.
         self._unread = None
-        if (empty := _without_rows(source)) is None:
+        if (schema := _planned_schema(source)) is None:
             self._unread = _stream(source)
-        schema = (self._unread or _stream(empty)).schema
-        super().__init__(f"the {type(source).__name__}", schema)
+            schema = self._unread.schema
+        super().__init__(place, schema)
 
     def batches(self, positions: list[int], n_rows: int) -> Iterable[Any]:
         if self.one_shot and self._was_read:
@@ -52,13 +56,21 @@ def _offers(source: Any, *methods: str) -> bool:
     return all(hasattr(type(source), method) for method in methods)
 
 
-def _without_rows(source: Any) -> Any:
-    """Something with its schema, where that takes no run of its query."""
+def _in_arrow_types(source: Any) -> Any:
+    if not _offers(source, "collect_batches"):
+        return source
+    import polars
+
+    return source.cast({polars.Int128: polars.Decimal(38, 0)})
+
+
+def _planned_schema(source: Any) -> Any:
+    """Where that takes no run of its query."""
     if _offers(source, "collect_batches"):
-        return source.collect_schema().to_frame()
+        return _stream(source.collect_schema().to_frame()).schema
     if _offers(source, "scanner"):
-        return source.schema.empty_table()
-    return source.limit(0) if _offers(source, "limit", "select") else None
+        return source.schema
+    return _stream(source.limit(0)).schema if _offers(source, "limit", "select") else None
 
 
 def _scan(source: Any, positions: list[int], names: list[str], n_rows: int) -> Iterable[Any]:
@@ -71,7 +83,9 @@ def _scan(source: Any, positions: list[int], names: list[str], n_rows: int) -> I
     elif _offers(source, "scanner"):
         parts = _parts_of_dataset(source, names, n_rows)
     elif _offers(source, "project", "to_arrow_reader"):  # DuckDB
-        parts = [source.project(", ".join(f"#{j + 1}" for j in positions)).to_arrow_reader(n_rows)]
+        # Without the first projection, positions would count both of a join's keys.
+        chosen = source.project("*").project(", ".join(f"#{j + 1}" for j in positions))
+        parts = [chosen.to_arrow_reader(n_rows)]
     else:
         frame = nw.from_native(source, pass_through=True)
         parts = [source if frame is source else frame.select(nw.nth(positions)).to_native()]

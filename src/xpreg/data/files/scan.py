@@ -47,8 +47,8 @@ class Scan(ABC):
     def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Iterator[Piece]:
         """`blanks` keeps the rows of a text file that have no value at all."""
 
-    def feature_form(self, name: str) -> Form:
-        """A dictionary-typed column is categorical."""
+    def feature_form(self, name: str) -> Form | None:
+        """A dictionary-typed column is categorical. None is for a column that has only nulls."""
         return Form.NUMBER
 
     def holds_text(self, name: str) -> bool | None:

@@ -34,9 +34,14 @@ class TypedScan(Scan):
     def declares_levels(self, position: int) -> bool:
         return is_declared(self._schema.field(position), self._schema)
 
-    def feature_form(self, name: str) -> Form:
-        if not types.is_dictionary(kind := self._types[self.header.position(name)]):
+    def feature_form(self, name: str) -> Form | None:
+        field = self._schema.field(self.header.position(name))
+        if types.is_null(_value_type(kind := field.type)):
+            return None
+        if not types.is_dictionary(kind):
             return Form.NUMBER
+        if (self._in_pandas(field).get("metadata") or {}).get("num_categories") == 0:
+            return None  # pandas gives no levels the type of floats.
         return Form.NUMBER_LEVEL if _is_number(kind.value_type) else Form.TEXT_LEVEL
 
     def holds_text(self, name: str) -> bool:
@@ -46,10 +51,12 @@ class TypedScan(Scan):
 
     def counted_unit(self, name: str) -> str | None:
         field = self._schema.field(self.header.position(name))
-        for column in self._pandas.get("columns", ()):
-            if column["name"] == field.name and column["numpy_type"].startswith("period"):
-                return str(column["numpy_type"])
+        if (unit := str(self._in_pandas(field).get("numpy_type"))).startswith("period"):
+            return unit
         return str(field.type) if types.is_duration(field.type) else None
+
+    def _in_pandas(self, field: Any) -> dict[str, Any]:
+        return next((c for c in self._pandas.get("columns", ()) if c["name"] == field.name), {})
 
     def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Iterator[Piece]:
         positions = self.header.positions([name for name, _ in wanted])
@@ -122,7 +129,9 @@ def _converted(column: Any, form: Form, declared: bool) -> Any:
         return _decoded(column)
     if form is Form.TEXT or (form is Form.TEXT_LEVEL and _is_number(_value_type(column.type))):
         return _text(_decoded(column))
-    if not types.is_dictionary(kind := column.type):
+    if types.is_null(_value_type(kind := column.type)):
+        return pyarrow.nulls(len(column), pyarrow.string())
+    if not types.is_dictionary(kind):
         return _decoded(column)
     values = pyarrow.large_string() if _is_text(kind.value_type) else kind.value_type
     chunks = (

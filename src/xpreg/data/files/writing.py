@@ -67,7 +67,8 @@ def _lines(columns: list[Any], separator: str) -> bytes:
 
 def _cells(column: Any, separator: str) -> Any:
     kind = column.type
-    if types.is_floating(kind) or types.is_integer(kind) or types.is_temporal(kind):
+    is_time = types.is_temporal(kind) and not types.is_duration(kind)
+    if types.is_floating(kind) or types.is_integer(kind) or is_time:
         return column.cast(pyarrow.string()).fill_null("")
     if types.is_string(kind) or types.is_large_string(kind) or types.is_decimal(kind):
         text = column.cast(pyarrow.string()).fill_null("")

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from xpreg.backends import Integers
-from xpreg.data.files.csv.layout import LONGEST_ROW
+from xpreg.data.files.csv.layout import LONGEST_ROW, Layout
 
 
-def blocks(stream: Any, size: int, separator: str) -> Iterator[bytes | None]:
+def blocks(stream: Any, size: int, layout: Layout) -> Iterator[bytes | None]:
     """None ends them at a row whose quotes do not pair up, which would swallow later rows."""
-    rest = b""
+    rest, separator = b"", layout.separator
     while data := stream.read(max(size, len(rest))):
-        data = rest + data
+        data = _with_plain_quotes(rest + data, layout)
         # A last CR may be half of a CRLF.
         end, broken = _whole_rows(data, _line_start(data, len(data) - (data[-1] == 13)), separator)
         if end:
@@ -31,6 +31,19 @@ def blocks(stream: Any, size: int, separator: str) -> Iterator[bytes | None]:
             yield rest[:end]
         if end < len(rest):
             yield None
+
+
+def _with_plain_quotes(data: bytes, layout: Layout) -> bytes:
+    """The parser takes a quote for text after a space, and for a value's end after a backslash."""
+    if b'"' not in data:
+        return data
+    if layout.from_r and b"\\" in data:
+        data = re.sub(rb'(?<!\\)\\"', b'""', data)
+    edge = re.escape(layout.separator).encode() + b"\r\n"
+    if layout.separator != " " and re.search(b' "[^"' + edge + b"]", data):
+        quoted = b"(?<![^" + edge + rb']) *("[^"]*(?:""[^"]*)*(?:"|\Z))'
+        data = re.sub(quoted, rb"\1", data)
+    return data
 
 
 def _line_start(data: bytes, position: int) -> int:

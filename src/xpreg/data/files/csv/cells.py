@@ -13,7 +13,7 @@ from xpreg.data import integers
 
 _WITH_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _WITH_POINT = r"^[+-]?\d*\.\d+([eE][+-]?\d+)?$"
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 #: Past the largest 64-bit integer.
 LONGEST = 2e19
 
@@ -29,16 +29,8 @@ def trimmed(text: Any) -> Any:
     return compute.utf8_trim_whitespace(text)
 
 
-def _bare(text: Any) -> Any:
-    """After a separator and a space, the parser takes quotes for text."""
-    text = trimmed(text)
-    if not compute.any(compute.starts_with(text, '"')).as_py():
-        return text
-    return trimmed(compute.replace_substring_regex(text, '^"([^"]*)"$', r"\1"))
-
-
 def labels(text: Any, missing: Any) -> Any:
-    text = _bare(text)
+    text = trimmed(text)
     return compute.if_else(compute.is_in(text, missing), None, text)
 
 
@@ -94,10 +86,19 @@ def _with_long_integers(floats: Any, text: Any) -> Any:
     return floats
 
 
-def decimal_mark(columns: list[Any]) -> str | None:
-    """The mark that these cells show, if any. A comma may also group thousands, as in 1,234."""
-    text = _bare(pyarrow.chunked_array([c for own in columns for c in own.chunks], "string"))
-    commas = text.filter(compute.match_substring_regex(text, _WITH_COMMA))
-    if len(commas) and not compute.all(compute.match_substring_regex(commas, _THOUSANDS)).as_py():
+def decimal_mark(used: list[Any], others: list[Any]) -> str | None:
+    """The mark that the used cells show, if any. Either may also group thousands, as in 1,234."""
+    if _is_decimal(_cells_like(used, _WITH_COMMA)):
         return ","
-    return "." if compute.any(compute.match_substring_regex(text, _WITH_POINT)).as_py() else None
+    if not len(points := _cells_like(used, _WITH_POINT)):
+        return None
+    return "," if not _is_decimal(points) and _is_decimal(_cells_like(others, _WITH_COMMA)) else "."
+
+
+def _cells_like(columns: list[Any], pattern: str) -> Any:
+    text = trimmed(pyarrow.chunked_array([c for own in columns for c in own.chunks], "string"))
+    return text.filter(compute.match_substring_regex(text, pattern))
+
+
+def _is_decimal(cells: Any) -> bool:
+    return len(cells.filter(compute.match_substring_regex(cells, _THOUSANDS))) < len(cells)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from xpreg.backends import MEBIBYTE
 from xpreg.data.files import paths
-from xpreg.data.files.csv.options import CsvOptions
+from xpreg.data.files.csv.options import MISSING, CsvOptions
 from xpreg.data.files.header import folded, folded_header
 from xpreg.errors import FileError
 
@@ -22,6 +22,7 @@ LONGEST_ROW = 64 * MEBIBYTE
 _SEPARATORS = ",;\t| "
 _COMMENT = re.compile(r"\s*(#|%|//|--|!|\*)(?![,;\t|])")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NAME = re.compile(r"(?!\d{4}-\d\d).*[^\W\d]")
 #: Beyond any comments, the search goes over this much text, and this many lines past a header.
 _SEARCHED_CHARACTERS, _SEARCHED_LINES = 4 * MEBIBYTE, 50
 #: So many rows of numbers below a line confirm it as the header.
@@ -37,6 +38,8 @@ class Layout(NamedTuple):
     sample: list[list[str]]
     #: Whether a row with too few fields is an error. Otherwise its last ones are missing.
     exact: bool
+    #: Whether each row starts with R's name for it. R escapes a quote with a backslash.
+    from_r: bool
 
     @property
     def n_fields(self) -> int:
@@ -61,15 +64,23 @@ class _Lines:
                 self.read.append(line)
             yield self.read[number].removeprefix("\ufeff") if number == 0 else self.read[number]
 
-    def rows(self, start: int, separator: str) -> Iterator[tuple[list[str], int, int]]:
+    def rows(
+        self, start: int, separator: str, from_r: bool = False
+    ) -> Iterator[tuple[list[str], int, int]]:
         """Each row that is not blank, with its first line and the one after its last."""
-        reader = csv.reader(self.since(start), delimiter=separator, skipinitialspace=True)
+        lines = (line.replace('\\"', '""') if from_r else line for line in self.since(start))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         first = start
         with suppress(csv.Error):  # A field past its limit, as under the wrong separator.
             for row in reader:
                 if any(fields := [field.strip() for field in row]):
                     yield fields, first, start + reader.line_num
                 first = start + reader.line_num
+
+    def sample(self, start: int, separator: str, from_r: bool) -> tuple[list[list[str]], list[str]]:
+        """The first few rows: their fields, and their first lines."""
+        rows = list(itertools.islice(self.rows(start, separator, from_r), _SAMPLE_ROWS))
+        return [fields for fields, _, _ in rows], [self.read[first] for _, first, _ in rows]
 
 
 class _Score(NamedTuple):
@@ -79,7 +90,6 @@ class _Score(NamedTuple):
     has_rows: bool
     is_no_comment: bool
     is_no_sentence: bool
-    rows_below: int
     words: int
 
 
@@ -88,6 +98,11 @@ class _Candidate(NamedTuple):
     fields: list[str]
     separator: str
     next_line: int
+    rows_below: int
+
+    @property
+    def is_plain(self) -> bool:
+        return self.score.is_no_comment and self.score.is_no_sentence
 
 
 def find_layout(file: Path, wanted: Sequence[str], options: CsvOptions) -> Layout:
@@ -100,13 +115,18 @@ def find_layout(file: Path, wanted: Sequence[str], options: CsvOptions) -> Layou
         names, separator = _without_trailing_blanks(header.fields), header.separator
         if len(header.fields) == 1:
             separator = _lone_separator(next(lines.since(header.next_line), ""), options)
-        below = list(itertools.islice(lines.rows(header.next_line, separator), _SAMPLE_ROWS))
-    sample = [fields for fields, _, _ in below]
-    quoted = all(lines.read[first].startswith('"') for _, first, _ in below)
-    has_row_names = _has_row_names(len(header.fields), sample, separator, quoted)
+        sample, texts = lines.sample(header.next_line, separator, from_r=True)
+        if not (from_r := _has_row_names(len(header.fields), sample, texts, separator)):
+            sample, _ = lines.sample(header.next_line, separator, from_r=False)
+        elif not any(row[-1] for row in sample):
+            raise FileError(
+                f"{file}: its rows have one more field than its header, and end with an empty one. "
+                "If they start with R's row names, give those a name in the header. If they end "
+                "with a separator, end the header with one too."
+            )
     offset = sum(len(line.encode()) for line in lines.read[: header.next_line])
-    names = ["", *names] if has_row_names else names
-    return Layout(names, separator, offset, sample, exact=has_row_names or separator == " ")
+    names = ["", *names] if from_r else names
+    return Layout(names, separator, offset, sample, from_r or separator == " ", from_r)
 
 
 def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Candidate | None:
@@ -114,13 +134,21 @@ def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Cand
     keys = set(map(folded, wanted))
     some = "|".join(re.escape(folded(name).split('"')[0]) for name in [*wanted[:4], *wanted[-4:]])
     mention = re.compile(rf"(?<!\w)({some})(?!\w)")
-    best, characters, since_best, covered = None, 0, 0, 0
+    best: _Candidate | None = None
+    characters = since_best = 0
     for number, line in enumerate(lines.since(0)):
-        if number >= covered and (line.count('"') % 2 or mention.search(folded(line))):
+        is_within_best = best is not None and best.is_plain and number < best.next_line
+        if not is_within_best and (line.count('"') % 2 or mention.search(folded(line))):
             own = max(_candidates(lines, number, keys, separators), key=_score, default=None)
             if own and own.score.names_found and (best is None or own.score > best.score):
-                best, since_best, covered = own, 0, own.next_line
-                if best.score[:-1] == (len(keys), True, True, True, _SAMPLE_ROWS):
+                if best is not None and _is_repeated(
+                    best, own, lines.read[best.next_line : number]
+                ):
+                    break
+                best, since_best = own, 0
+                # Two columns may be a list of settings, one of which names the target.
+                is_table = best.rows_below == _SAMPLE_ROWS and len(best.fields) > 2
+                if is_table and best.is_plain and best.score.names_found == len(keys):
                     break
         if line.strip() and not _COMMENT.match(line):
             characters, since_best = characters + len(line), since_best + 1
@@ -128,6 +156,15 @@ def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Cand
         if since_best > _SEARCHED_LINES and (likely or characters > _SEARCHED_CHARACTERS):
             break
     return best
+
+
+def _is_repeated(first: _Candidate, later: _Candidate, between: list[str]) -> bool:
+    """As in files that were joined. To start from the later header would drop the rows between."""
+    names = set(folded_header(first.fields)) - {""}
+    shared = names.intersection(folded_header(later.fields))
+    rows = (line for line in between if not _COMMENT.match(line))
+    has_rows = first.score.has_rows or (first.is_plain and any(map(_NUMBER.search, rows)))
+    return has_rows and len(shared) >= min(2, len(later.fields))
 
 
 def _likeliest(lines: _Lines, separators: str) -> _Candidate | None:
@@ -151,18 +188,26 @@ def _candidates(
         if (row := next(rows, None)) is None:
             continue
         fields, first, next_line = row
+        line = next(lines.since(first))
+        if separator == " " and fields[0] == "#" and any(fields[1:]):  # From `numpy.savetxt`
+            fields = fields[1:]
         found, sample = len(keys.intersection(folded_header(fields))), 0
         if found or not keys:
             for below, _, _ in itertools.islice(rows, _SAMPLE_ROWS):
                 fits = len(_without_trailing_blanks(below)) <= len(fields) + 1 <= 2 * len(below)
-                if not (fits and any(map(_NUMBER.fullmatch, below))):
+                if not (fits and any(map(_is_value, below))):
                     break
                 sample += 1
         words = sum(any(map(str.isalpha, field)) for field in fields)
-        line = next(lines.since(first))
         is_sentence = separator == " " and not line.startswith('"')
-        score = _Score(found, sample > 0, not _COMMENT.match(line), not is_sentence, sample, words)
-        yield _Candidate(score, fields, separator, next_line)
+        if is_sentence and not sample and any(other in line for other in _SEPARATORS[:-1]):
+            continue
+        score = _Score(found, sample > 0, not _COMMENT.match(line), not is_sentence, words)
+        yield _Candidate(score, fields, separator, next_line, sample)
+
+
+def _is_value(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field) or (field and field in MISSING) or field.lower() == "nan")
 
 
 def _lone_separator(first_row: str, options: CsvOptions) -> str:
@@ -175,23 +220,32 @@ def _without_trailing_blanks(fields: list[str]) -> list[str]:
     return fields[: max(position for position, field in enumerate(fields) if field) + 1]
 
 
-def _has_row_names(n_names: int, sample: list[list[str]], separator: str, quoted: bool) -> bool:
-    """R's `write.table` gives their column no name. A split number would add a field too."""
-    if not any(row[-1] for row in sample) or any(len(row) != n_names + 1 for row in sample):
-        return False
+def _has_row_names(n_names: int, sample: list[list[str]], lines: list[str], separator: str) -> bool:
+    """R's `write.table` gives their column no name.
+
+    A split number, a last column without a name or a trailing separator would add a field too.
+    """
     names = [row[0] for row in sample]
-    if len(set(names)) < len(names):
+    if {len(row) for row in sample} != {n_names + 1} or len(set(names)) < len(names):
         return False
-    if quoted:
+    quoted = all(line.startswith('"') for line in lines)
+    numbers = (field for field in sample[0][1:] if _NUMBER.fullmatch(field)) if quoted else ()
+    quotes_numbers = [f'{separator}"{field}"' in lines[0] for field in numbers]
+    if quotes_numbers and all(quotes_numbers):  # R never does.
+        return False
+    if quoted and all(map(str.isdecimal, names)):
         return True
-    counted = all(map(str.isdecimal, names)) and names == sorted(names, key=int)
-    if not counted and any(map(_NUMBER.fullmatch, names)):
+    if not any(row[-1] for row in sample) or _may_split_numbers(sample, separator):
         return False
-    return separator not in ", " or not _may_split_numbers(sample, separator)
+    counted = names == [str(number + 1) for number in range(len(names))]
+    worded = all(_NAME.match(name) for name in names)
+    return counted or (worded and (quoted or separator != ","))
 
 
 def _may_split_numbers(sample: list[list[str]], separator: str) -> bool:
     """Whether two fields could be one number in every row, with thousands or a decimal comma."""
+    if separator not in ", ":
+        return False
     has_points = any("." in field and _NUMBER.fullmatch(field) for row in sample for field in row)
     pattern = r"[+-]?\d{1,3} \d{3}([.,]\d*)?"
     pattern += r"|[+-]?\d+ \d+" * (separator == "," and not has_points)

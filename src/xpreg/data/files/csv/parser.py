@@ -161,7 +161,8 @@ class Parser:
                 row if numbering is None else numbering[row],
                 "row ",
                 " has more fields than the header. Look for a decimal comma or a separator inside "
-                "a value that has no quotes, or for a column that has no name.",
+                "a value that has no quotes, or for a column that has no name, such as R's "
+                "row names.",
             )
 
     def _convert(self, fields: dict[int, Any]) -> list[Any]:
@@ -178,8 +179,9 @@ class Parser:
     def _numbers(self, name: str, column: Any) -> Any:
         if not pyarrow.types.is_floating(column.type):
             column = cells.numbers(name, column, self._no_number, self._decimal)
-        if self._sentinels and pyarrow.types.is_floating(column.type):
-            is_sentinel = compute.is_in(column, pyarrow.array(self._sentinels))
+        if self._sentinels:
+            floats = column.cast(pyarrow.float64(), safe=False)
+            is_sentinel = compute.is_in(floats, pyarrow.array(self._sentinels))
             column = compute.if_else(is_sentinel, None, column)
         return column
 
@@ -190,7 +192,7 @@ def _numbers_among(words: Sequence[str]) -> list[float]:
     for word in words:
         with suppress(pyarrow.ArrowInvalid):
             numbers.append(pyarrow.scalar(word.replace(",", ".")).cast(pyarrow.float64()).as_py())
-    return numbers
+    return [number for number in numbers if not integers.LIMIT <= abs(number) <= cells.LONGEST]
 
 
 def _long_columns(table: Any, count: int) -> list[int]:

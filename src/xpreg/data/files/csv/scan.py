@@ -54,7 +54,7 @@ class CsvScan(Scan):
     def _blocks(self) -> Iterator[bytes | None]:
         with self._options.open(self._file) as stream:
             stream.read(self._layout.offset)
-            yield from blocks(stream, self._size, self._layout.separator)
+            yield from blocks(stream, self._size, self._layout)
 
     def _decimal_mark(self, wanted: Sequence[tuple[Wanted, int]]) -> str:
         """That of the first cells to show one. Those that then disagree are errors."""
@@ -66,6 +66,7 @@ class CsvScan(Scan):
             for block in filter(None, self._blocks()):
                 if b"," in block or b"." in block:
                     columns = parser.split(block).columns
-                    if mark := cells.decimal_mark([columns[j] for j in positions]):
+                    others = columns if self._layout.separator == ";" else []
+                    if mark := cells.decimal_mark([columns[j] for j in positions], others):
                         return mark
         return "."
