@@ -156,3 +156,11 @@ def test_files_that_declare_other_levels_agree_by_every_route(pd, tmp_path):
         result = fit(source, missing="drop")
         assert result.feature_names == ("k[m]", "k[z]")
         assert_close(result.coef, [12.0, 25])
+
+
+def test_numbers_as_levels_in_a_dataset(pd, tmp_path):
+    frame = pd.DataFrame({"k": pd.Categorical([3, 1, 2] * 9), "y": [0.0, 5, 1] * 9})
+    frame.to_parquet(tmp_path / "a.parquet")
+    for result in (fit(tmp_path), fit(ds.dataset(tmp_path))):
+        assert result.feature_names == ("k[2]", "k[3]")
+        assert_close(result.coef, [-4.0, -5])

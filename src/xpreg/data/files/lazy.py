@@ -69,8 +69,18 @@ def _planned_schema(source: Any) -> Any:
     if _offers(source, "collect_batches"):
         return _stream(source.collect_schema().to_frame()).schema
     if _offers(source, "scanner"):
-        return source.schema
+        return _with_pandas_categories(source.schema)
     return _stream(source.limit(0)).schema if _offers(source, "limit", "select") else None
+
+
+def _with_pandas_categories(schema: Any) -> Any:
+    """A Parquet dataset gives a categorical column its dictionary only where that holds text."""
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    names = {column["name"] for column in columns if column["pandas_type"] == "categorical"}
+    for position, field in enumerate(schema):
+        if field.name in names and not pyarrow.types.is_dictionary(field.type):
+            schema = schema.set(position, field.with_type(pyarrow.dictionary("int32", field.type)))
+    return schema
 
 
 def _scan(source: Any, positions: list[int], names: list[str], n_rows: int) -> Iterable[Any]:

@@ -56,6 +56,7 @@ class TypedScan(Scan):
         return str(field.type) if types.is_duration(field.type) else None
 
     def _in_pandas(self, field: Any) -> dict[str, Any]:
+        """What pandas recorded of a column that it wrote."""
         return next((c for c in self._pandas.get("columns", ()) if c["name"] == field.name), {})
 
     def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Iterator[Piece]:
