@@ -101,6 +101,7 @@ TARGETS = [
         Target(f"time, {kind}", "fit", "its scan", 1.5 if kind == "CSV" else 1.3)
         for kind in SCANNED
     ),
+    Target("time, plain Parquet", "fit", "read alone", 1.3),
     Target("20 × 20,000 CSV", "fit", "pandas and a fit", 2),
     *(
         Target(f"memory, {kind}, {task}", "all", "a tenth", 1.2, "megabytes")

@@ -132,6 +132,11 @@ def scan(kind, folder):
     return sum(map(len, TABLES[kind][2](file_of(kind, folder))))
 
 
+def read(kind, folder):
+    batches = xpreg.read_batches(TABLES[kind][1](file_of(kind, folder)), target="y")
+    return sum(len(y) for _, y in batches)
+
+
 def fit(kind, folder):
     opened = (TABLES | ARRAYS)[kind][1](file_of(kind, folder))
     if kind in ARRAYS:

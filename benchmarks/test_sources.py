@@ -39,8 +39,8 @@ def folder_with(tmp_path_factory, quick):
 @pytest.mark.parametrize("kind", SCANNED)
 def test_time(race, folder_with, kind):
     folder, n_rows = folder_with(kind, SOME if kind == "CSV" else MANY)
-    contenders = {"its scan": partial(sources.scan, kind, folder)}
-    race(f"time, {kind}", contenders | {"fit": partial(sources.fit, kind, folder)})
+    tasks = {"its scan": sources.scan, "read alone": sources.read, "fit": sources.fit}
+    race(f"time, {kind}", {name: partial(task, kind, folder) for name, task in tasks.items()})
     assert sources.fit(kind, folder) == n_rows
 
 

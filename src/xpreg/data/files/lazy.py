@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
@@ -12,7 +13,7 @@ from xpreg.data.files.ahead import map_ahead
 from xpreg.data.files.typed import TypedScan
 from xpreg.errors import InputError
 
-_BUFFER_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 16
 
 
 def is_lazy_table(source: Any) -> bool:
@@ -104,22 +105,32 @@ def _scan(source: Any, positions: list[int], names: list[str], n_rows: int) -> I
 
 def _parts_of_dataset(dataset: Any, names: list[str], n_rows: int) -> Iterator[Any]:
     """One scanner with threads would read gigabytes ahead of a fit that is slower than the disk."""
-    from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions, Scanner
+    from pyarrow.dataset import ParquetFileFormat, Scanner
 
     options = {"columns": names, "batch_size": n_rows}
     if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
-        try:
+        fragments = None
+        with suppress(ValueError):  # It has a filter.
             fragments = dataset.get_fragments()
-        except ValueError:  # It has a filter.
-            options["fragment_scan_options"] = ParquetFragmentScanOptions(
-                pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES
-            )
-        else:
+        # Fetching whole columns first pays only from a store, and only for a few row groups.
+        if fragments is None or getattr(dataset.filesystem, "type_name", "") == "local":
+            options["fragment_scan_options"] = _page_by_page(dataset.format)
+        if fragments is not None:
             parts = (part for whole in fragments for part in _row_groups(whole, n_rows))
             scanners = (Scanner.from_fragment(p, schema=dataset.schema, **options) for p in parts)
             yield from map_ahead(Scanner.to_table, scanners, threads=2, ahead=1)
             return
     yield dataset.scanner(use_threads=False, batch_readahead=0, fragment_readahead=1, **options)
+
+
+def _page_by_page(format: Any) -> Any:
+    """None where the caller has chosen how to scan."""
+    from pyarrow.dataset import ParquetFragmentScanOptions as Options
+
+    own = format.default_fragment_scan_options
+    if own != Options() or getattr(own, "parquet_decryption_config", None):
+        return None
+    return Options(pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES)
 
 
 def _row_groups(fragment: Any, n_rows: int) -> Iterator[Any]:
