@@ -239,14 +239,14 @@ def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
         o = case.options
         if o["small_thresholds"] and o["backend"] == "numpy" and o["source"] != "lstsq":
             sources.fit(case, tmp_path_factory.mktemp("case"))
-        if len(entered) == 10:
+        if len(entered) == 9 + bool(compiled.IN_USE):
             break
     names = (
         "by_householder",
         "by_float32_products",
         "by_second_pass",
         "refine",
-        "measure",
+        *["measure"] * bool(compiled.IN_USE),
         "eigenvalue_lower_bound",
     )
     expected = {("by_cholesky", kind) for kind in ("sampled", "float32", "float64")}

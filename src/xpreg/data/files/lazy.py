@@ -17,11 +17,10 @@ _BUFFER_BYTES = 1 << 16
 
 
 def is_lazy_table(source: Any) -> bool:
+    if _offers(source, "to_numpy", "value_counts"):  # One column has the stream interface too.
+        return False
     openers = "__arrow_c_stream__", "collect_batches", "to_reader"
-    is_table = any(_offers(source, name) for name in openers) or _offers(
-        source, "scanner", "schema"
-    )
-    return is_table and not _offers(source, "to_numpy", "value_counts")  # That is one column.
+    return any(_offers(source, name) for name in openers) or _offers(source, "scanner", "schema")
 
 
 class LazyScan(TypedScan):

@@ -141,9 +141,7 @@ def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Cand
         if not is_within_best and (line.count('"') % 2 or mention.search(folded(line))):
             own = max(_candidates(lines, number, keys, separators), key=_score, default=None)
             if own and own.score.names_found and (best is None or own.score > best.score):
-                if best is not None and _is_repeated(
-                    best, own, lines.read[best.next_line : number]
-                ):
+                if best is not None and _is_repeated(best, own, lines.read[:number]):
                     break
                 best, since_best = own, 0
                 # Two columns may be a list of settings, one of which names the target.
@@ -158,11 +156,11 @@ def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Cand
     return best
 
 
-def _is_repeated(first: _Candidate, later: _Candidate, between: list[str]) -> bool:
+def _is_repeated(first: _Candidate, later: _Candidate, above: list[str]) -> bool:
     """As in files that were joined. To start from the later header would drop the rows between."""
     names = set(folded_header(first.fields)) - {""}
     shared = names.intersection(folded_header(later.fields))
-    rows = (line for line in between if not _COMMENT.match(line))
+    rows = (line for line in above[first.next_line :] if not _COMMENT.match(line))
     has_rows = first.score.has_rows or (first.is_plain and any(map(_NUMBER.search, rows)))
     return has_rows and len(shared) >= min(2, len(later.fields))
 
