@@ -48,7 +48,8 @@ def _factorise_part(purpose: Purpose, rows: Rows) -> Factor:
 
 
 def _lacks_a_level(rows: Rows) -> bool:
-    if not rows.X.has_codes or is_small(rows):
+    """A device is left out: it holds a copy of the whole table, with the levels of other rows."""
+    if not rows.X.has_codes or is_small(rows) or not rows.backend.on_host:
         return False
     model = rows.counts.model_columns(intercept=True) or ()
     return [c.levels for c in model] != [c.levels for c in rows.schema.columns or ()]
