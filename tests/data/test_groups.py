@@ -116,3 +116,15 @@ def test_counted_labels_must_be_stored_alike(sm, pd, data, tmp_path, kind):
     assert_close(fit("b.parquet").stderr, stderr(sm, X, y, CODES, CODES >= 0))
     with pytest.raises(xpreg.errors.FileError, match="periods or durations"):
         fit("b.csv")
+
+
+def test_labels_with_decimal_commas(sm, pd, data, tmp_path):
+    pytest.importorskip("pyarrow")
+    X, y = data
+    rows = pd.DataFrame({"x": X[:, 0], "y": y, "g": CODES})
+    rows[:60].to_csv(tmp_path / "a.csv", sep=";", decimal=",")
+    rows[60:].astype(float).to_csv(tmp_path / "b.csv", sep=";", decimal=",")
+    fit = xpreg.fit_batches(
+        xpreg.read_batches(tmp_path, target="y", groups="g"), cov_type="cluster"
+    )
+    assert_close(fit.stderr, stderr(sm, X, y, CODES))

@@ -17,7 +17,7 @@ class Form(enum.Enum):
 
     #: Numbers, or lists of them.
     NUMBER = enum.auto()
-    #: With no spaces around it, and null where it is empty.
+    #: Cluster labels: with no spaces around them, decimal points, and null where empty.
     TEXT = enum.auto()
     #: The levels of a category, which are numbers or anything else.
     NUMBER_LEVEL = enum.auto()

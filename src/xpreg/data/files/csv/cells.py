@@ -34,6 +34,11 @@ def labels(text: Any, missing: Any) -> Any:
     return compute.if_else(compute.is_in(text, missing), None, text)
 
 
+def with_points(text: Any) -> Any:
+    """Labels, with a point for the comma of each one that is a number."""
+    return compute.replace_substring_regex(text, r"^([+-]?\d*),(\d+([eE][+-]?\d+)?)$", r"\1.\2")
+
+
 def numbers(name: str, text: Any, missing: Any, decimal: str) -> Any:
     """As floats or, where those would round its integers, as 64-bit integers."""
     plain = text = labels(text, missing)

@@ -48,6 +48,7 @@ class Parser:
         self._layout, self._wanted, self._decimal, self._blanks = layout, wanted, decimal, blanks
         self._missing = [*MISSING, *options.na_values]
         self._no_label = pyarrow.array(["", *options.na_values])
+        self._may_have_commas = options.decimal == "," or layout.separator != ","
         self._no_number = pyarrow.array(self._missing)
         self._sentinels = _numbers_among(options.na_values)
         numeric = {position for (_, form), position in wanted if form in NUMERIC}
@@ -173,6 +174,8 @@ class Parser:
                 column = self._numbers(name, column)
             elif form is not Form.STORED:
                 column = cells.labels(column, self._no_label)
+            if form is Form.TEXT and self._may_have_commas:
+                column = cells.with_points(column)
             columns.append(column)
         return columns
 
