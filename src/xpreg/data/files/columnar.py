@@ -44,7 +44,8 @@ class ParquetScan(TypedScan):
             return False
         group, name = self._file.metadata.row_group(0), self.header.names[position]
         chunks = map(group.column, range(group.num_columns))
-        return any(chunk.path_in_schema == name and chunk.has_dictionary_page for chunk in chunks)
+        own = (chunk for chunk in chunks if chunk.path_in_schema == name)
+        return any("DICTIONARY" in encoding for chunk in own for encoding in chunk.encodings)
 
     def batches(self, positions: list[int], n_rows: int) -> Iterable[Any]:
         names = [self.header.names[position] for position in positions]
