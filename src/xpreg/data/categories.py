@@ -159,9 +159,9 @@ def _of_polars(series: Any, kind: str) -> tuple[Integers, Sequence[Any]]:
     # Its codes count the labels of every column in the process.
     own = labels.to_physical().to_numpy()
     lookup = np.full(int(own.max(initial=0)) + 2, _NULL, np.min_scalar_type(-len(own) - 1))
-    lookup[own] = np.argsort(order := np.argsort(labels.to_list()))
+    lookup[own] = np.arange(len(own))
     codes = lookup.take(series.to_physical().fill_null(len(lookup) - 1).to_numpy())
-    return codes, labels.gather(order).to_list()
+    return codes, labels.to_list()
 
 
 def _of_arrow(name: str, column: Any, declared: bool) -> tuple[Integers, Sequence[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, Literal, TypeAlias
@@ -78,8 +78,8 @@ class Frame(Table):
             first = columns[0].name if columns else name
             frame = frame.alias((vectors.is_list(frame) and vectors.list_name(first)) or first)
         self._name, self._frame = name, frame.to_frame() if self._is_series else frame
-        wanted, self._keys, self._views = _find(name, self._frame, columns)
-        self._opened: dict[int, Any] = {}
+        self._opened: dict[Any, Any] = {}
+        wanted, self._keys, self._views = _find(name, self._frame, columns, self._open)
         self._encoded: dict[int, Categories] = {}
         if columns is None:
             columns = [
@@ -107,10 +107,13 @@ class Frame(Table):
         super().__init__(shape[:1] if self._is_series and shape[1] == 1 else shape, self._dtype())
 
     def _series(self, j: int) -> Any:
+        return self._open(self._keys[j])
+
+    def _open(self, key: Any) -> Any:
         """Opening one costs more than most fits of a column, so it waits until it is needed."""
-        if j not in self._opened:
-            self._opened[j] = self._frame.get_column(self._keys[j])
-        return self._opened[j]
+        if key not in self._opened:
+            self._opened[key] = self._frame.get_column(key)
+        return self._opened[key]
 
     def _categories(self, j: int) -> Categories:
         if j not in self._encoded:
@@ -252,7 +255,7 @@ class Frame(Table):
 
 
 def _find(
-    name: str, frame: Any, columns: Sequence[Column] | None
+    name: str, frame: Any, columns: Sequence[Column] | None, series_at: Callable[[Any], Any]
 ) -> tuple[list[str], list[Any], list[View | None]]:
     """For each of `columns`, or else of the frame's: its name, its key in the frame, its view."""
     all_keys = frame.columns
@@ -266,9 +269,7 @@ def _find(
     lists = {
         label: vectors.elements(name, series, widths.get(label))
         for label, key, view in zip(stored, keys, views, strict=True)
-        if view is None
-        and label not in labelled
-        and vectors.is_list(series := frame.get_column(key))
+        if view is None and label not in labelled and vectors.is_list(series := series_at(key))
     }
     if not lists and stored == wanted:
         return wanted, keys, views

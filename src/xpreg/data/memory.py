@@ -9,13 +9,13 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, to_host
-from xpreg.data import dask, frames, kinds, levels, names, totals
+from xpreg.data import dask, frames, kinds, lazy_arrays, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
 from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema, feature_names, wider
-from xpreg.data.tables import Dense, Index, Table, as_key, open_array
+from xpreg.data.tables import Dense, Index, Table, as_key, check_shape, open_array
 from xpreg.design import Block
 from xpreg.errors import InputError, InputTypeError
 from xpreg.progress import SILENT, Progress
@@ -136,6 +136,19 @@ def require_lengths(lengths: dict[str, int | None]) -> None:
     for name, own in lengths.items():
         if own not in (None, lengths["X"]):
             raise InputError(f"X has {lengths['X']} rows but {name} has {own}. Lengths must agree.")
+
+
+def ready_to_cut(X: Any, **others: Any) -> list[Any]:
+    """The arguments, checked against each other, as `sliceable`. Those on disk stay there."""
+    given = dask.in_memory({"X": X, **others})
+    Mismatches.of(given).require_one_order()
+    for name, value in given.items():
+        if lazy_arrays.is_lazy(value):
+            check_shape(name, value.shape)
+        else:
+            given[name] = sliceable(name, value)
+    require_lengths({name: length(value) for name, value in given.items()})
+    return list(given.values())
 
 
 def sliceable(name: str, value: Any) -> Any:

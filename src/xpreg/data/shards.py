@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 from xpreg import backends
 from xpreg.backends import HOST, Backend, Shard, threads
 from xpreg.data import dask
-from xpreg.data.alignment import Mismatches
 from xpreg.data.combining import T, reduce_pairwise
-from xpreg.data.memory import Reading, length, open_rows, require_lengths, sliceable
+from xpreg.data.memory import Reading, open_rows, ready_to_cut
 from xpreg.data.rows import Rows
 from xpreg.data.source import Source
 from xpreg.data.tables import open_array
@@ -22,12 +21,7 @@ class Cuts:
     """X's shards, with the same rows of some other arguments."""
 
     def __init__(self, X: Any, **others: Any) -> None:
-        given = dask.in_memory({"X": X, **others})
-        Mismatches.of(given).require_one_order()
-        self.shards = backends.shards(X)
-        self._values = [sliceable(name, value) for name, value in given.items()]
-        named = zip(given, self._values, strict=True)
-        require_lengths({name: length(value) for name, value in named})
+        self._values, self.shards = ready_to_cut(X, **others), backends.shards(X)
 
     def of(self, shard: Shard) -> list[Any]:
         """Each argument's rows. Those of X's library are on the shard's device."""

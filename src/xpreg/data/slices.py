@@ -11,12 +11,10 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.data import dask, lazy_arrays
-from xpreg.data.alignment import Mismatches
 from xpreg.data.combining import T, reduce_pairwise
-from xpreg.data.memory import Reading, length, open_rows, require_lengths, sliceable
+from xpreg.data.memory import Reading, open_rows, ready_to_cut
 from xpreg.data.rows import Rows
 from xpreg.data.source import Source
-from xpreg.data.tables import check_shape
 from xpreg.progress import Progress
 
 
@@ -47,14 +45,9 @@ class Slicing:
     """Some arguments, cut where the widest lazy one is best cut."""
 
     def __init__(self, X: Any, **others: Any) -> None:
-        given = dask.in_memory({"X": X, **others})
-        Mismatches.of(given).require_one_order()
-        lazy = {name: value for name, value in given.items() if lazy_arrays.is_lazy(value)}
-        for name, value in lazy.items():
-            check_shape(name, value.shape)
-        self._values = [v if name in lazy else sliceable(name, v) for name, v in given.items()]
-        require_lengths(dict(zip(given, map(length, self._values), strict=True)))
-        self.slices = lazy_arrays.slices(max(lazy.values(), key=lambda v: tuple(v.shape[1:])))
+        self._values = ready_to_cut(X, **others)
+        lazy = filter(lazy_arrays.is_lazy, self._values)
+        self.slices = lazy_arrays.slices(max(lazy, key=lambda value: tuple(value.shape[1:])))
 
     def each(
         self, function: Callable[..., T], slices: Sequence[range] | None = None

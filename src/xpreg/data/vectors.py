@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,15 @@ def list_name(feature: str) -> str | None:
     return element[1] if (element := _ELEMENT.fullmatch(feature)) else None
 
 
-def stored_widths(features: Sequence[str], stored: Collection[str]) -> dict[str, int]:
+def stored_name(feature: str, stored: Container[str]) -> str:
+    """That of a column of lists, for a feature that is one of its elements. Otherwise its own."""
+    own = None if feature in stored else list_name(feature)
+    return own if own is not None and own in stored else feature
+
+
+def stored_widths(features: Sequence[str], stored: Container[str]) -> dict[str, int]:
     """The names under which `features` are stored, and how many of them each holds."""
-    lists = (None if name in stored else list_name(name) for name in features)
-    return Counter(
-        own if own is not None and own in stored else name
-        for name, own in zip(features, lists, strict=True)
-    )
+    return Counter(stored_name(feature, stored) for feature in features)
 
 
 def is_list(series: Any) -> bool:

@@ -51,8 +51,8 @@ def measure(rows: Rows, shift: Array) -> tuple[Array, Array]:
     override = Override(_kernel, _operations(schema)[0], sum(sizes) * (sum(sizes) + len(own_shift)))
     NtN, squares, DtN, pairs = rows.reduce_coded(override, (sizes, own_shift))
     split = len(NtN)
-    table = np.block([[DtN[:, :split].T, NtN], [_cross_tabulation(sizes, DtN[:, 0], pairs), DtN]])
-    table = np.concat([table[split:], table[:split]])  # [D, N]ᵀ [D, N], less the targets' rows
+    # [D, N]ᵀ [D, N], less the targets' rows
+    table = np.block([[_cross_tabulation(sizes, DtN[:, 0], pairs), DtN], [DtN[:, :split].T, NtN]])
     products = _to_features(_to_features(table, columns, shifts).T, columns, shifts).T
     if np.isnan(DtN[0, 0]):  # A null
         products[...] = np.nan

@@ -56,12 +56,13 @@ def read_batches(
         dataset = Dataset.at(path, options)
         return FileBatches(roles, tuple(dataset.features(chosen, roles.names)), dataset)
     options.refuse_for(f"a {type(source).__name__}")
+    source = _unwrapped(source)
     if (frame := _as_frame(source)) is not None:
         return _frame_columns(frame, chosen, roles)
     require_arrow()
     from xpreg.data.files.lazy import LazyScan, is_lazy_table
 
-    if not is_lazy_table(source := _unwrapped(source)):
+    if not is_lazy_table(source):
         raise InputTypeError(
             f"source must be a path or a list of them, a frame or a lazy table; got "
             f"{type(source).__name__}. Arrays go to xpreg.fit, and batches to xpreg.fit_batches."
@@ -172,10 +173,7 @@ def as_table(columns: Sequence[Any], wanted: Sequence[Wanted]) -> Any:
 
 
 def _features(header: Header, chosen: list[str] | None, roles: Roles) -> list[str]:
-    if not (names := chosen or header.others(roles.names)):
-        raise FileError(
-            f"{header.place} has no column for a feature. It has {listing(header.data)}."
-        )
+    names = chosen or header.default_features(roles.names)
     header.positions([*names, *roles.names])
     return names
 
@@ -205,7 +203,6 @@ def _unwrapped(source: Any) -> Any:
 
 def _as_frame(source: Any) -> Any:
     """`source`, if it is a frame on Dask or in memory."""
-    source = _unwrapped(source)
     if dask.is_collection(source):
         return source if dask.is_frame(source) and source.ndim == 2 else None
     is_table = kinds.is_frame(source) and len(getattr(source, "shape", ())) == 2

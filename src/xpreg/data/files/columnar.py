@@ -17,14 +17,14 @@ from xpreg.data.files.typed import TypedScan
 #: A Parquet file up to this long may have come from a spreadsheet.
 _SHEET_ROWS = 1 << 16
 #: With a buffer, a column is read a page at a time, and not a row group at a time.
-_BUFFER_BYTES = 1 << 16
+BUFFER_BYTES = 1 << 16
 #: An IPC file whose record batches are larger is mapped into memory.
 _LARGE_BATCH = 256 * MEBIBYTE
 
 
 class ParquetScan(TypedScan):
     def __init__(self, file: Path, stream: Any) -> None:
-        self._file = parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        self._file = parquet.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
         super().__init__(str(file), self._written_schema())
 
     def _written_schema(self) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xpreg.data import vectors
 from xpreg.data.files import labels as file_labels
 from xpreg.data.files.csv.options import CsvOptions
 from xpreg.data.files.formats import is_text, open_file
@@ -42,13 +43,7 @@ class Dataset:
     def features(self, chosen: Sequence[str] | None, others: Sequence[str]) -> list[Wanted]:
         """As the first file has them. By default they are all its columns but the `others`."""
         with open_file(self.files[0], [*others, *(chosen or ())], self.options) as scan:
-            header = scan.header
-            if chosen is None:
-                folders = (name for name in varying_partitions(self.files) if name not in header)
-                chosen = [*header.others(others), *(name for name in folders if name not in others)]
-                if not chosen:
-                    has = listing(header.data)
-                    raise FileError(f"{header.place} has no column for a feature. It has {has}.")
+            chosen = chosen or scan.header.default_features(others, varying_partitions(self.files))
             return [Wanted(name, self._form(scan, name)) for name in chosen]
 
     def _form(self, first: Scan, name: str) -> Form:
@@ -70,7 +65,7 @@ class Dataset:
     def stored_names(self, features: Sequence[str]) -> list[str]:
         """The name of the first file's column for each, which may be a column of lists."""
         with open_file(self.files[0], features, self.options) as scan:
-            return list(map(scan.header.stored_name, features))
+            return [vectors.stored_name(feature, scan.header) for feature in features]
 
     def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Iterator[Piece]:
         for file in self.files:

@@ -6,7 +6,6 @@ import functools
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from xpreg.data import vectors
 from xpreg.data.schema import listing
 from xpreg.errors import FileError
 
@@ -37,8 +36,8 @@ class Header:
     def _matches(self, name: str) -> list[int]:
         return self._exact.get(name) or self._loose.get(folded(name), [])
 
-    def __contains__(self, name: str) -> bool:
-        return bool(self._matches(name))
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self._matches(name))
 
     def position(self, name: str) -> int:
         if len(matches := self._matches(name)) == 1:
@@ -60,15 +59,15 @@ class Header:
                 )
         return positions
 
-    def others(self, names: Sequence[str]) -> list[str]:
-        """The columns of data that none of `names` stands for."""
-        taken = {self.names[j] for name in names for j in self._matches(name)}
-        return [name for name in dict.fromkeys(self.data) if name not in taken]
-
-    def stored_name(self, feature: str) -> str:
-        """That of the column of lists, for a feature that is one of its elements."""
-        own = None if feature in self else vectors.list_name(feature)
-        return own if own is not None and own in self else feature
+    def default_features(self, roles: Sequence[str], folders: Sequence[str] = ()) -> list[str]:
+        """The columns of data, and then those of `folders`, that have none of the `roles`."""
+        taken = {self.names[j] for name in roles for j in self._matches(name)}
+        features = [name for name in dict.fromkeys(self.data) if name not in taken]
+        features += [name for name in folders if name not in self and name not in roles]
+        if not features:
+            has = listing(self.data)
+            raise FileError(f"{self.place} has no column for a feature. It has {has}.")
+        return features
 
 
 def _places(names: Sequence[str]) -> dict[str, list[int]]:

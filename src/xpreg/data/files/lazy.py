@@ -10,10 +10,9 @@ import narwhals as nw
 import pyarrow
 
 from xpreg.data.files.ahead import map_ahead
+from xpreg.data.files.columnar import BUFFER_BYTES
 from xpreg.data.files.typed import TypedScan
 from xpreg.errors import InputError
-
-_BUFFER_BYTES = 1 << 16
 
 
 def is_lazy_table(source: Any) -> bool:
@@ -129,7 +128,7 @@ def _page_by_page(format: Any) -> Any:
     own = format.default_fragment_scan_options
     if own != Options() or getattr(own, "parquet_decryption_config", None):
         return None
-    return Options(pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES)
+    return Options(pre_buffer=False, use_buffered_stream=True, buffer_size=BUFFER_BYTES)
 
 
 def _row_groups(fragment: Any, n_rows: int) -> Iterator[Any]:

@@ -18,15 +18,13 @@ INLINE Sums new_sums(Size count) {
     return memory ? (Sums){memory, memory + count, memory + 2 * count, count} : (Sums){0};
 }
 
-/* Empty the plain sums into the totals, by Knuth's two-sum. */
+/* Empty the plain sums into the totals. */
 INLINE void settle(Sums sums) {
     for (Size i = 0; i < sums.count; i += LANES) {
-        const Vector term = load(sums.recent + i), before = load(sums.total + i);
-        const Vector after = before + term, added = after - before;
-        const Vector lost = (before - (after - added)) + (term - added);
+        const Pair sum = two_sum(load(sums.total + i), load(sums.recent + i));
         store(sums.recent + i, splat(0));
-        store(sums.total + i, after);
-        store(sums.error + i, load(sums.error + i) + lost);
+        store(sums.total + i, sum.high);
+        store(sums.error + i, load(sums.error + i) + sum.low);
     }
 }
 

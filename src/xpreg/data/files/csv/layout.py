@@ -36,10 +36,13 @@ class Layout(NamedTuple):
     offset: int
     #: The first few rows.
     sample: list[list[str]]
-    #: Whether a row with too few fields is an error. Otherwise its last ones are missing.
-    exact: bool
     #: Whether each row starts with R's name for it. R escapes a quote with a backslash.
     from_r: bool
+
+    @property
+    def exact(self) -> bool:
+        """Whether a row with too few fields is an error. Otherwise its last ones are missing."""
+        return self.from_r or self.separator == " "
 
     @property
     def n_fields(self) -> int:
@@ -126,7 +129,7 @@ def find_layout(file: Path, wanted: Sequence[str], options: CsvOptions) -> Layou
             )
     offset = sum(len(line.encode()) for line in lines.read[: header.next_line])
     names = ["", *names] if from_r else names
-    return Layout(names, separator, offset, sample, from_r or separator == " ", from_r)
+    return Layout(names, separator, offset, sample, from_r)
 
 
 def _find_header(lines: _Lines, wanted: Sequence[str], separators: str) -> _Candidate | None:

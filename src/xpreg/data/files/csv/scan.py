@@ -23,7 +23,7 @@ from xpreg.errors import FileError
 
 #: Each column of a block has a fixed cost, so wide files get larger blocks.
 _LEAST_BYTES, _BYTES_PER_COLUMN, _MOST_BYTES = 4 * MEBIBYTE, 16 << 10, 32 * MEBIBYTE
-#: The text that is being parsed at once, unless two blocks are more.
+#: The text that is being parsed at once.
 _BYTES_UNDER_WAY = 96 * MEBIBYTE
 
 
