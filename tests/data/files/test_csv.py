@@ -64,9 +64,7 @@ SAVED = {
     "the target in capitals": CLEAN.replace("price", "PRICE"),
     "R": from_r(" "),
     "R with commas": from_r(","),
-    "R with tabs and no quotes": from_r("\t", ""),
-    "R with commas and no quotes": from_r(",", ""),
-    "R with named rows": from_r(" ", "", "edcba"),
+    "R with named rows": from_r(" ", names="edcba"),
     "R with decimal commas": from_r(";").replace(".", ","),
     "no last line end": CLEAN.rstrip(),
     "saved index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
@@ -103,6 +101,11 @@ def test_compressed(tmp_path):
         (from_r(" ") + '"6" 1 2\n', "row 6 has fewer fields"),
         ("area,Price,PRICE\n1,2,3\n", "more than one column called 'price'"),
         (CLEAN + CLEAN, "'area' at row 6"),
+        (from_r("\t", ""), "row 1 has more fields.*R's row names"),
+        (from_r(",", ""), "row 1 has more fields.*R's row names"),
+        (from_r(" ", "", "edcba"), "row 1 has more fields.*R's row names"),
+        ('name,x,price\n"a",1.5,4,1\n"b",3,5,2\n', "row 1 has more fields"),
+        ("x;price\n1;900\n2;950\n3;1.000\n4;1.050\n", r"'1\.000' at row 3.*decimal='\.'"),
         ('"x" "price" "note"\n"1" 5 10 \n"2" 3 6 \n', "R's row names.*end with a separator"),
         (f"{HEADER}\n{ROWS[0]}\n{CLEAN}", "'area' at row 2"),
         (f"{HEADER}\n?,?,?\n{ROWS[0]}\n{CLEAN}", "at row 1"),
@@ -274,3 +277,9 @@ def test_an_unused_column_shows_that_a_point_groups_thousands(tmp_path):
 def test_a_sentinel_among_long_integers(tmp_path):
     text = f"x,price\n-999.0,1\n{2**53 + 1},2\n1,2\n3,1\n"
     assert fit_text(tmp_path, text, missing="drop", na_values=-999).n_dropped == 1
+
+
+def test_three_decimals_between_semicolons(tmp_path):
+    text = "x;price\n1.125;2.250\n2.500;5.000\n"
+    assert_close(fit_text(tmp_path, text, decimal=".").coef, [2.0])
+    assert_close(fit_text(tmp_path, text + "0.125;0.250\n").coef, [2.0])

@@ -91,13 +91,10 @@ def _with_long_integers(floats: Any, text: Any) -> Any:
     return floats
 
 
-def decimal_mark(used: list[Any], others: list[Any]) -> str | None:
-    """The mark that the used cells show, if any. Either may also group thousands, as in 1,234."""
-    if _is_decimal(_cells_like(used, _WITH_COMMA)):
-        return ","
-    if not len(points := _cells_like(used, _WITH_POINT)):
-        return None
-    return "," if not _is_decimal(points) and _is_decimal(_cells_like(others, _WITH_COMMA)) else "."
+def marks(columns: list[Any]) -> dict[str, bool]:
+    """Each mark that these numbers have, and whether it is surely decimal, unlike that of 1,234."""
+    found = {",": _cells_like(columns, _WITH_COMMA), ".": _cells_like(columns, _WITH_POINT)}
+    return {mark: _is_decimal(cells) for mark, cells in found.items() if len(cells)}
 
 
 def _cells_like(columns: list[Any], pattern: str) -> Any:

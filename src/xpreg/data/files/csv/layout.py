@@ -98,6 +98,7 @@ class _Score(NamedTuple):
 
 class _Candidate(NamedTuple):
     score: _Score
+    line: str
     fields: list[str]
     separator: str
     next_line: int
@@ -119,7 +120,9 @@ def find_layout(file: Path, wanted: Sequence[str], options: CsvOptions) -> Layou
         if len(header.fields) == 1:
             separator = _lone_separator(next(lines.since(header.next_line), ""), options)
         sample, texts = lines.sample(header.next_line, separator, from_r=True)
-        if not (from_r := _has_row_names(len(header.fields), sample, texts, separator)):
+        quoted = all(line.startswith('"') for line in [header.line, *texts])
+        from_r = quoted and _has_row_names(len(header.fields), sample, texts, separator)
+        if not from_r:
             sample, _ = lines.sample(header.next_line, separator, from_r=False)
         elif not any(row[-1] for row in sample):
             raise FileError(
@@ -204,7 +207,7 @@ def _candidates(
         if is_sentence and not sample and any(other in line for other in _SEPARATORS[:-1]):
             continue
         score = _Score(found, sample > 0, not _COMMENT.match(line), not is_sentence, words)
-        yield _Candidate(score, fields, separator, next_line, sample)
+        yield _Candidate(score, line, fields, separator, next_line, sample)
 
 
 def _is_value(field: str) -> bool:
@@ -222,25 +225,21 @@ def _without_trailing_blanks(fields: list[str]) -> list[str]:
 
 
 def _has_row_names(n_names: int, sample: list[list[str]], lines: list[str], separator: str) -> bool:
-    """R's `write.table` gives their column no name.
+    """R's `write.table` quotes them and the header, and gives their column no name.
 
     A split number, a last column without a name or a trailing separator would add a field too.
     """
     names = [row[0] for row in sample]
     if {len(row) for row in sample} != {n_names + 1} or len(set(names)) < len(names):
         return False
-    quoted = all(line.startswith('"') for line in lines)
-    numbers = (field for field in sample[0][1:] if _NUMBER.fullmatch(field)) if quoted else ()
+    numbers = (field for field in sample[0][1:] if _NUMBER.fullmatch(field))
     quotes_numbers = [f'{separator}"{field}"' in lines[0] for field in numbers]
     if quotes_numbers and all(quotes_numbers):  # R never does.
         return False
-    if quoted and all(map(str.isdecimal, names)):
+    if all(map(str.isdecimal, names)):
         return True
-    if not any(row[-1] for row in sample) or _may_split_numbers(sample, separator):
-        return False
-    counted = names == [str(number + 1) for number in range(len(names))]
     worded = all(_NAME.match(name) for name in names)
-    return counted or (worded and (quoted or separator != ","))
+    return worded and any(row[-1] for row in sample) and not _may_split_numbers(sample, separator)
 
 
 def _may_split_numbers(sample: list[list[str]], separator: str) -> bool:

@@ -162,8 +162,8 @@ class Parser:
                 row if numbering is None else numbering[row],
                 "row ",
                 " has more fields than the header. Look for a decimal comma or a separator inside "
-                "a value that has no quotes, or for a column that has no name, such as R's "
-                "row names.",
+                "a value that has no quotes, or for a column that has no name. If that is R's "
+                "row names, write the file with quote=TRUE or row.names=FALSE.",
             )
 
     def _convert(self, fields: dict[int, Any]) -> list[Any]:

@@ -57,16 +57,24 @@ class CsvScan(Scan):
             yield from blocks(stream, self._size, self._layout)
 
     def _decimal_mark(self, wanted: Sequence[tuple[Wanted, int]]) -> str:
-        """That of the first cells to show one. Those that then disagree are errors."""
+        """That of the first cells to show one. Those that then disagree are errors.
+
+        Where a mark may only group thousands, it is the other one, so that those cells are errors.
+        """
         positions = [position for (_, form), position in wanted if form in NUMERIC]
         if self._layout.separator == "," or not positions:
             return "."
         parser = Parser(self._layout, [], self._options, ".", blanks=True)
+        has_points = False
         with suppress(RowError):  # The real pass will meet it, and knows its row.
             for block in filter(None, self._blocks()):
                 if b"," in block or b"." in block:
                     columns = parser.split(block).columns
-                    others = columns if self._layout.separator == ";" else []
-                    if mark := cells.decimal_mark([columns[j] for j in positions], others):
-                        return mark
-        return "."
+                    marks = cells.marks([columns[j] for j in positions])
+                    if marks.get(","):
+                        return ","
+                    # Semicolons are the separator of the countries that group with points.
+                    has_points = has_points or "." in marks
+                    if marks.get(".") or (has_points and self._layout.separator != ";"):
+                        return "."
+        return "," if has_points else "."
