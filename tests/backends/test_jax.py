@@ -111,3 +111,24 @@ def test_a_float32_trace_keeps_float64s_digits(rng, n_vmaps):
     for at in np.ndindex(2, 2):
         expected = np.linalg.lstsq(np.c_[X[at], np.ones(30)], y[at].astype(float))[0]
         np.testing.assert_allclose(coef[at], expected[:3], 2e-7)
+
+
+@pytest.mark.parametrize("sizes", [(1e-310, 1e-310), (1e-310, 1e-5), (1e-305, 1e-305)], ids=str)
+def test_data_that_a_cpu_would_flush_is_refused(jax, rng, sizes):
+    X = rng.normal(size=(50, 2))
+    X, y = X * sizes[0], (X @ [1, 2] + 3) * sizes[1]
+    fit = xpreg.fit(X, y)
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        rows = jax.numpy.asarray(X)
+        calls = [lambda: xpreg.fit(rows, y, backend="jax"), lambda: fit.predict(rows)]
+        for call in [*calls, lambda: jax.jit(fit.predict)(rows)]:
+            with pytest.raises(xpreg.errors.InputError, match="as zero"):
+                call()
+
+
+def test_a_harmless_underflow_is_taken(jax, rng):
+    X = rng.normal(size=(50, 2))
+    X[:30, 0] = 1e-310
+    fit = xpreg.fit(X, X @ [1, 2] + 3, backend="jax")
+    np.testing.assert_allclose(fit.coef, [1, 2], 1e-12)
+    np.testing.assert_allclose(fit.predict(X[:1]), 2 * X[:1, 1] + 3, 1e-12)

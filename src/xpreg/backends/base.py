@@ -164,6 +164,11 @@ class Backend:
         """`function(*arrays)`, where it has float64 even in a trace that does not."""
         return function(*arrays)
 
+    @property
+    def flushes_float64(self) -> bool:
+        """Whether arithmetic here may read a subnormal float64 as zero."""
+        return False
+
     def nan_if_flushed(self, columns: Array) -> Array:
         """NaN for each vector along the last axis that arithmetic here would mistake for zeros."""
         return columns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,26 @@ import numpy as np
 from xpreg.backends import to_host
 from xpreg.data.tables import Index, Table, as_columns
 from xpreg.errors import InputError
+
+#: Beside a value of this size or more, a subnormal one is under its rounding.
+LEAST_UNFLUSHED = sys.float_info.min / sys.float_info.epsilon
+FLUSHED = "JAX on a CPU reads float64 values below 2.2e-308 as zero. Rescale, or use NumPy."
+_FIRST_ROWS, _MOST_VALUES = 16, 1 << 20
+
+
+def refuse_flushed(name: str, table: Table) -> None:
+    """A column whose values are all so small. The first rows settle most columns."""
+    if table.dtype != "float64" or table.home.traced:
+        return
+    peaks, rows = np.zeros(table.n_columns), range(min(_FIRST_ROWS, table.n_rows))
+    while rows and (peaks < LEAST_UNFLUSHED).any():
+        with table.home.scope():
+            values = to_host(as_columns(table.read(rows)))
+        peaks = np.fmax(peaks, np.fmax.reduce(np.abs(values)))
+        size = min(8 * len(rows), 1 + _MOST_VALUES // table.n_columns)
+        rows = range(rows.stop, min(rows.stop + size, table.n_rows))
+    if ((peaks > 0) & (peaks < LEAST_UNFLUSHED)).any():
+        raise InputError(f"{name} has a column whose values are all under 1e-292. {FLUSHED}")
 
 
 def check_values(

@@ -11,6 +11,7 @@ from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, to_host
 from xpreg.data import dask, frames, kinds, lazy_arrays, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
+from xpreg.data.checks import refuse_flushed
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
 from xpreg.data.rows import Rows
@@ -96,6 +97,9 @@ def open_rows(
     backend = home
     if home == HOST or (reading.views and home.on_host):
         tables, backend = _through_views(tables, home, reading)
+    if backend.flushes_float64 and y is not None and not reading.differentiable:
+        for name, table in tables.items():
+            refuse_flushed(name, table)
     everything = range(tables["X"].n_rows)
     rows = Rows(
         backend,

@@ -26,7 +26,7 @@ from xpreg.inference.wald import WaldTest
 from xpreg.losses import Loss
 from xpreg.result import storage, summary
 from xpreg.result.output import Output, holding_squares
-from xpreg.result.plane import Plane, predict_kernel, residual_kernel
+from xpreg.result.plane import predict_kernel, residual_kernel
 from xpreg.result.predictor import Predictor
 from xpreg.result.report import Report
 from xpreg.solve import RidgePath, Solution
@@ -60,7 +60,7 @@ class Fit:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return Predictor(Plane.of(self.solution), self.schema, self.backend, self.missing)
+        return Predictor.of(self.solution, self.backend, self.missing)
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:

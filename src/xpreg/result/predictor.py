@@ -23,12 +23,15 @@ from xpreg.data import (
     open_rows,
     open_source,
 )
+from xpreg.data.checks import FLUSHED, LEAST_UNFLUSHED
 from xpreg.data.partitions import needed_columns
 from xpreg.data.schema import wider
 from xpreg.data.tables import Index
+from xpreg.errors import InputError
 from xpreg.inference.diagnostics import share_of
 from xpreg.result.output import narrowed
 from xpreg.result.plane import Plane, SumsOfSquares, predict_kernel, squares_kernel
+from xpreg.solve import Solution
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,17 @@ class Predictor:
     schema: Schema
     backend: Backend
     missing: str
+    #: Whether a subnormal value or term could change a prediction.
+    near_underflow: bool
     unseen: str = "raise"
+
+    @classmethod
+    def of(cls, solution: Solution, backend: Backend, missing: str) -> Predictor:
+        spread = solution.total_norm / max(1, solution.counts.n_obs) ** 0.5
+        size = np.maximum(abs(solution.intercept), spread)
+        blur = LEAST_UNFLUSHED * abs(solution.coef).max(axis=0, initial=1.0)
+        near_underflow = bool(((size > 0) & (size < blur)).any())
+        return cls(Plane.of(solution), solution.schema, backend, missing, near_underflow)
 
     def taking(self, unseen: str) -> Predictor:
         """With another answer to a level that the fit never saw."""
@@ -134,4 +147,7 @@ class Predictor:
     def _backend_for(self, X: Any) -> Backend:
         """Rows on the host go to the fit's backend. Any others stay where they are."""
         home = backends.of(dask.sample(X) if dask.is_collection(X) else X)
-        return self.backend if home is None or home == HOST else home
+        backend = self.backend if home is None or home == HOST else home
+        if self.near_underflow and backend.flushes_float64:
+            raise InputError(f"This fit's data lies near the end of float64's range. {FLUSHED}")
+        return backend

@@ -118,8 +118,12 @@ class JaxBackend(NativeBackend):
         result: T = precision.in_float64(function, arrays)
         return result
 
+    @property
+    def flushes_float64(self) -> bool:
+        return self.on_host or self.traced
+
     def nan_if_flushed(self, columns: Native) -> Native:
-        return precision.nan_if_subnormal(columns) if self.on_host or self.traced else columns
+        return precision.nan_if_subnormal(columns) if self.flushes_float64 else columns
 
     def from_host(self, array: HostArray) -> Native:
         # JAX remembers an ndarray that a trace has rounded to float32, but not a new view of it.
