@@ -15,7 +15,7 @@ def test_a_number_out_of_range_is_refused_by_name(alpha):
 
 
 @pytest.mark.parametrize(
-    "alpha", ["1", True, [1], np.array(1j), np.datetime64("2020"), np.array("a")]
+    "alpha", ["1", True, ["1"], [[1]], np.array(1j), np.datetime64("2020"), np.array("a")]
 )
 def test_what_is_no_real_number_is_refused_by_name(alpha):
     with pytest.raises(InputTypeError, match="alpha must be a"):

@@ -9,7 +9,7 @@ def test_every_solver_on_each_backend(xp, rng):
     table = xpreg.compare(
         xp(X), xp(y), backends=[xp.name.replace("strict", "array_api_strict")], repeats=1
     ).table()
-    assert sorted(table["solver"]) == ["ClosedForm", "GradientDescent"]
+    assert sorted(table["solver"]) == ["ClosedForm", "GradientDescent", "Iterative"]
     assert max(table["error"]) < 1e-8
     assert min(table["passes"]) >= 1
 

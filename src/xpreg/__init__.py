@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from xpreg.result import load as load
     from xpreg.solve import ClosedForm as ClosedForm
     from xpreg.solve import CrossValidation as CrossValidation
+    from xpreg.solve import Iterative as Iterative
+    from xpreg.solve import LassoPath as LassoPath
     from xpreg.solve import RidgePath as RidgePath
     from xpreg.solve import lstsq as lstsq
 
@@ -34,7 +36,7 @@ __version__ = "0.1.0"
 _MODULES = ("errors", "losses", "plot")
 _EXPORTS = {
     "api": "fit fit_batches",
-    "solve": "ClosedForm CrossValidation RidgePath lstsq",
+    "solve": "ClosedForm CrossValidation Iterative LassoPath RidgePath lstsq",
     "comparison": "Comparison compare",
     "data.files.batches": "read_batches",
     "descent": "Epoch GradientDescent PlainGradientDescent cost gradient log_likelihood",

@@ -28,6 +28,12 @@ def require_number(name: str, value: Any, *, positive: bool = False) -> float:
     return number
 
 
+def require_flag(name: str, value: Any) -> bool:
+    if getattr(value, "ndim", 0) or value not in (True, False):
+        raise InputTypeError(f"{name} must be a bool; got {value!r}.")
+    return bool(value)
+
+
 def require_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")

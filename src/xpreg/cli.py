@@ -33,6 +33,7 @@ from xpreg.result.report import printable
 _LOSSES = ("squared", "huber", "logcosh", "quantile")
 #: Where a spreadsheet would start a cell, a sign that starts a formula.
 _FORMULA = re.compile(r'(^|;|,(?! ))(?=[ "]*[=+@-])', re.MULTILINE)
+_CV = "cv"
 _STATISTICS = ("noise_variance", "adjusted_r2", "log_likelihood", "aic", "bic")
 
 
@@ -40,6 +41,17 @@ def _split_names(context: Any, option: Any, values: Sequence[str]) -> list[str] 
     return [
         name.strip() for row in csv.reader("\n".join(values).splitlines()) for name in row
     ] or None
+
+
+def _numbers(context: Any, option: Any, text: str | None) -> float | list[float] | None:
+    if text is None:
+        return None
+    numbers = [click.FLOAT(part, option, context) for part in text.split(",")]
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _penalty(context: Any, option: Any, text: str) -> Any:
+    return _CV if text.lower() == _CV else _numbers(context, option, text)
 
 
 def _check_backend(context: Any, option: Any, name: str | None) -> str | None:
@@ -89,7 +101,31 @@ def command() -> None:
 @click.option("--loss", type=click.Choice(_LOSSES), default="squared", show_default=True)
 @click.option("--quantile", "-q", type=float, help="For --loss quantile.  [default: 0.5]")
 @click.option("--delta", type=float, help="For --loss huber. By default it follows the data.")
-@click.option("--alpha", type=float, default=0.0, help="The ridge penalty.")
+@click.option(
+    "--alpha",
+    default="0",
+    callback=_penalty,
+    metavar="A[,B...]|cv",
+    help="The ridge penalty, one for each target, or cv to choose it.",
+)
+@click.option(
+    "--l1",
+    default="0",
+    callback=_penalty,
+    metavar="A[,B...]|cv",
+    help="The L1 penalty, one for each feature, or cv to choose it.",
+)
+@click.option(
+    "--folds",
+    metavar="K|COLUMN",
+    help="For cv: a number of folds, or a column of fold labels. By default it is generalised.",
+)
+@click.option("--per-target", is_flag=True, help="For --alpha cv: choose one for each target.")
+@click.option("--standardize", is_flag=True, help="Penalise in units of standard deviations.")
+@click.option("--positive", is_flag=True, help="No slope is negative: the same as --lower 0.")
+@click.option("--lower", callback=_numbers, metavar="A[,B...]", help="A bound on the slopes.")
+@click.option("--upper", callback=_numbers, metavar="A[,B...]", help="A bound on the slopes.")
+@click.option("--plot-path", metavar="PICTURE", help="For cv: draw the path in this file.")
 @click.option("--intercept/--no-intercept", default=True)
 @click.option("--cov-type", type=click.Choice(COVARIANCES), default="classical", show_default=True)
 @click.option("--groups", help="A column of labels, for --cov-type cluster.")
@@ -112,16 +148,21 @@ def fit(
     intercept: bool,
     groups: str | None,
     save: str | None,
+    plot_path: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Fit a model to files, folders or globs. By default every other column is a feature."""
     if (groups is None) == COVARIANCES[options["cov_type"]].uses_groups:
         raise InputError("--groups and --cov-type cluster go together.")
+    if plot_path is not None:
+        _check_picture(plot_path, options)
+    groups = _set_penalties(options) or groups
     options |= {"loss": _loss(loss, quantile, delta), "fit_intercept": intercept}
     targets = target[0] if len(target) == 1 else target
     files = find_files(paths)
     _check_destination(save, files)
+    _check_destination(plot_path, files)
     text_options = {name: options.pop(name) for name in ("decimal", "na_values", "encoding")}
     batches = xpreg.read_batches(
         files, target=targets, features=features, weight=weight, groups=groups, **text_options
@@ -129,6 +170,8 @@ def fit(
     result = xpreg.fit_batches(batches, **options)
     if save is not None:
         result.save(save)
+    if plot_path is not None:
+        xpreg.plot.save_path(result, plot_path)
     text = json.dumps(_plain(_facts(result)), indent=2) if as_json else _inert(result.summary())
     _write(text + "\n")
 
@@ -226,6 +269,30 @@ def _loss(name: str, quantile: float | None, delta: float | None) -> losses.Loss
     return {"squared": losses.Squared(), "huber": losses.Huber(delta)}.get(name, losses.LogCosh())
 
 
+def _set_penalties(options: dict[str, Any]) -> str | None:
+    """Turn the options into `fit`'s keywords. Gives the column of fold labels, if there is one."""
+    lower, upper, folds = map(options.pop, ("lower", "upper", "folds"))
+    positive, per_target = options.pop("positive"), options.pop("per_target")
+    if positive and lower is not None:
+        raise InputError("--positive is --lower 0. Give one of them.")
+    options["bounds"] = 0.0 if positive else lower, upper
+    chosen = [name for name in ("alpha", "l1") if options[name] == _CV]
+    if not chosen and (folds is not None or per_target):
+        raise InputError("--folds and --per-target go with --alpha cv or --l1 cv.")
+    column = None if folds is None or folds.isdecimal() else folds
+    if folds is not None:
+        folds = "groups" if column else int(folds)
+    options |= dict.fromkeys(chosen, xpreg.CrossValidation(folds, per_target=per_target))
+    return column
+
+
+def _check_picture(destination: str, options: dict[str, Any]) -> None:
+    if _CV not in (options["alpha"], options["l1"]):
+        raise InputError("--plot-path goes with --alpha cv or --l1 cv.")
+    if Path(destination).suffix.lower() not in xpreg.plot.FORMATS:
+        raise InputError(f"{destination} must end in one of {', '.join(xpreg.plot.FORMATS)}.")
+
+
 def _check_destination(destination: str | None, sources: Sequence[Path]) -> None:
     """Refuse now what would fail after a long run, or overwrite its input."""
     if destination is None:
@@ -240,9 +307,12 @@ def _check_destination(destination: str | None, sources: Sequence[Path]) -> None
 def _facts(result: Fit) -> dict[str, Any]:
     names = ["coef", "intercept", "feature_names", "target_names", "n_obs", "n_dropped", "rank"]
     names += ["rss", "r2", "share_explained", "condition_number", "alpha", "converged"]
+    names += ["l1", "bounds", "standardize", "solver"]
     if not result.why_no_inference:
         names += ["cov_type", "stderr", "intercept_stderr", *_STATISTICS]
     facts = {name: getattr(result, name) for name in names}
+    if result.path is not None:
+        facts["path"] = {"alphas": result.path.alphas, "scores": result.path.scores}
     return facts | {"loss": repr(result.loss), "table": result.table()}
 
 

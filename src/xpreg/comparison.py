@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 import warnings
@@ -14,22 +15,25 @@ import numpy as np
 from xpreg import backends
 from xpreg.api import fit
 from xpreg.arguments import require_count
-from xpreg.backends import Backend, Floats, to_host
+from xpreg.backends import HOST, Backend, Floats, to_host
 from xpreg.data import Reading, Rows, dask, open_rows
 from xpreg.data.reads import count_rows_read
 from xpreg.descent import GradientDescent
+from xpreg.design import SparseDesign
 from xpreg.errors import (
     ConvergenceError,
     InputError,
     InputTypeError,
     MissingDependencyError,
     RankWarning,
+    TooLargeError,
 )
 from xpreg.losses import Loss, Squared
 from xpreg.result import Fit
 from xpreg.result.plane import Plane, predict_kernel
 from xpreg.result.report import Report
-from xpreg.solve import ClosedForm, Solver
+from xpreg.solve import ClosedForm, Iterative, Problem, Solver
+from xpreg.solve.automatic import passes_in_place_of_factor
 
 _SQUARED = Squared()
 
@@ -56,16 +60,22 @@ class Comparison:
     """Trials, fastest first. It prints as a table, and `xpreg.plot.comparison` draws it."""
 
     trials: tuple[Trial, ...]
+    #: The solver that `fit` runs on this problem when none is named.
+    default: str | None = None
 
     def table(self) -> dict[str, list[Any]]:
         """The trials as columns that pandas or Polars take directly."""
         return {name: [getattr(trial, name) for trial in self.trials] for name in Trial._fields}
 
     def __repr__(self) -> str:
-        return str(Report.of([], self.table(), digits=3))
+        return str(self._report())
 
     def _repr_html_(self) -> str:
-        return Report.of([], self.table(), digits=3).html
+        return self._report().html
+
+    def _report(self) -> Report:
+        notes = [f"With no solver named, fit runs {self.default}."] if self.default else []
+        return Report.of([], self.table(), notes, digits=3)
 
 
 def compare(
@@ -74,7 +84,10 @@ def compare(
     *,
     sample_weight: Any = None,
     fit_intercept: bool = True,
-    alpha: float = 0.0,
+    alpha: Any = 0.0,
+    l1: Any = 0.0,
+    bounds: Any = None,
+    standardize: bool = False,
     loss: Loss = _SQUARED,
     solvers: Sequence[Solver] | Mapping[str, Solver] | None = None,
     backends: Sequence[str] | None = None,
@@ -82,26 +95,42 @@ def compare(
 ) -> Comparison:
     """Time each solver on each backend, by default all that apply and are installed.
 
-    The data must fit in each backend's memory. The reference for `error` is the refined closed
-    form or, for any other loss, `GradientDescent` at its defaults.
+    The data must fit in each backend's memory. The reference for `error` is the fit of the
+    default solver, refined if that is the closed form. Sparse X is timed where it stays sparse.
     """
     require_count("repeats", repeats)
     if dask.is_collection(X):
         raise InputError("compare needs data in memory. Pass a computed sample of the rows.")
-    options: dict[str, Any] = {"fit_intercept": fit_intercept, "alpha": alpha, "loss": loss}
-    exact = ClosedForm(refine=True) if isinstance(loss, Squared) else None
-    reference = fit(X, y, sample_weight=sample_weight, solver=exact, **options)
-    if solvers is None:
-        solvers = [ClosedForm(), GradientDescent()] if exact else [GradientDescent()]
-    named = solvers if isinstance(solvers, Mapping) else _labelled(solvers)
+    problem = Problem.of(fit_intercept, alpha, l1, bounds, standardize, loss)
     rows = open_rows(X, y, sample_weight, reading=Reading(reference_level=fit_intercept))
+    options: dict[str, Any] = {"fit_intercept": fit_intercept, "standardize": standardize}
+    options |= {"loss": loss, "alpha": alpha, "l1": l1, "bounds": bounds}
+    with rows.scope():
+        uses_factor = not passes_in_place_of_factor(rows, problem)
+    exact = ClosedForm(refine=True) if loss.is_squared and uses_factor else None
+    reference = fit(X, y, sample_weight=sample_weight, solver=exact, **options)
+    if problem.search is None:  # The trials' arrays have no names.
+        options |= {"alpha": reference.alpha, "l1": reference.l1, "bounds": reference.bounds}
+    if solvers is None:
+        solvers = _applicable(problem)
+    named = solvers if isinstance(solvers, Mapping) else _labelled(solvers)
     trials = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RankWarning)  # The reference has given it once.
-        for backend in _places(backends, rows.backend):
+        for backend in _places(backends, rows):
             timer = _Timer(rows, backend, reference, options)
             trials += [timer.time(name, solver, repeats) for name, solver in named.items()]
-    return Comparison(tuple(sorted(trials, key=lambda t: (bool(t.note), t.seconds))))
+    trials.sort(key=lambda trial: (bool(trial.note), trial.seconds))
+    return Comparison(tuple(trials), reference.solver)
+
+
+def _applicable(problem: Problem) -> list[Solver]:
+    solvers: list[Solver] = []
+    for solver in (ClosedForm(), Iterative(), GradientDescent()):
+        with contextlib.suppress(InputError):
+            solver.check(problem)
+            solvers.append(solver)
+    return solvers
 
 
 def _labelled(solvers: Sequence[Solver]) -> dict[str, Solver]:
@@ -114,15 +143,15 @@ def _labelled(solvers: Sequence[Solver]) -> dict[str, Solver]:
     }
 
 
-def _places(names: Sequence[str] | None, home: Backend) -> list[Backend]:
+def _places(names: Sequence[str] | None, rows: Rows) -> list[Backend]:
     places, names = [], [names] if isinstance(names, str) else names
     for name in backends.NAMES if names is None else names:
         try:
-            places.append(backends.chosen(name, home))
+            places.append(backends.chosen(name, rows.backend))
         except MissingDependencyError:
             if names is not None:
                 raise
-    return places
+    return [place for place in places if names or place.has_sparse or not rows.is_sparse]
 
 
 class _Timer:
@@ -136,8 +165,14 @@ class _Timer:
         with rows.backend.scope():
             block = rows.read()
         start = time.perf_counter()
-        self._arrays = backends.move((block.X.to_dense(), block.y.values, block.weights), backend)
-        backend.synchronize(self._arrays[0])
+        y, weights = backends.move((block.y.values, block.weights), backend)
+        if isinstance(block.X, SparseDesign):
+            X = block.X.to_sparse().on(backend if backend.has_sparse else HOST).native
+            self._options = options | {"backend": None if backend.has_sparse else backend.name}
+        else:
+            X = backends.move(block.X.to_dense(), backend)
+            backend.synchronize(X)
+        self._arrays = X, y, weights
         self._transfer = time.perf_counter() - start
 
     def time(self, name: str, solver: Solver, repeats: int) -> Trial:
@@ -145,7 +180,7 @@ class _Timer:
         try:
             with count_rows_read() as sizes:
                 first, result = self._run(solver)
-        except (ConvergenceError, InputTypeError) as error:
+        except (ConvergenceError, InputTypeError, TooLargeError) as error:
             nan = math.nan
             return Trial(name, place, nan, nan, self._transfer, nan, nan, type(error).__name__)
         warm = sorted(self._run(solver)[0] for _ in range(repeats))[repeats // 2]

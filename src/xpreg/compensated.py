@@ -7,11 +7,13 @@ simplifications can remove an error term. See "Compensated products" in docs/num
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from xpreg.backends import Array, Backend, Operand
 from xpreg.linalg import power_of_two
+
+T = TypeVar("T")
 
 
 class Pair(NamedTuple):
@@ -66,44 +68,45 @@ def slice_bits(terms: int) -> int:
 
 def multiply(backend: Backend, a: Pair, b: Pair, bits: int) -> Pair:
     """The elementwise product."""
-    product = _product(backend.xp.multiply, _cut(backend, a, bits), _cut(backend, b, bits))
+    product = _product(backend.xp.multiply, cut(backend, a, bits), cut(backend, b, bits))
     return two_sum(*product)
 
 
-class SlicedMatrix(NamedTuple):
-    """A = slices · diag(units). One grid for all of `slices` serves products from either side."""
+class Products(Protocol):
+    """A matrix, however it is stored."""
 
-    slices: Slices
+    def matvec(self, right: Array) -> Array: ...
+    def rmatvec(self, backend: Backend, left: Array) -> Array: ...
+
+
+class SlicedMatrix(NamedTuple):
+    """A = Σ slices · diag(units). One grid for all of them serves products from either side."""
+
+    slices: tuple[Products, ...]
     units: Array
     bits: int
-
-    @classmethod
-    def of(cls, backend: Backend, matrix: Pair, bits: int) -> SlicedMatrix:
-        units = _column_units(backend, matrix.high)
-        scaled = Pair(matrix.high / units, matrix.low / units)
-        return cls(_cut(backend, scaled, bits, 1.0), units[:, None], bits)
 
     def matvec(self, backend: Backend, right: Pair) -> Pair:
         """A · right = slices · (units · right)."""
         scaled = Pair(right.high * self.units, right.low * self.units)
-        return _product(backend.xp.matmul, self.slices, _cut(backend, scaled, self.bits))
+        return _product(lambda a, b: a.matvec(b), self.slices, cut(backend, scaled, self.bits))
 
     def rmatvec(self, backend: Backend, left: Pair) -> Pair:
         """Aᵀ · left = units · (slicesᵀ · left)."""
-        transposed = Slices(*(part.T for part in self.slices))
-        high, low = _product(backend.xp.matmul, transposed, _cut(backend, left, self.bits))
+        of_left = cut(backend, left, self.bits)
+        high, low = _product(lambda a, b: a.rmatvec(backend, b), self.slices, of_left)
         return Pair(high * self.units, low * self.units)
 
 
-def _column_units(backend: Backend, values: Array) -> Array:
+def column_units(backend: Backend, values: Array) -> Array:
     """A power of two above each column's values."""
     return power_of_two(backend, backend.xp.max(backend.xp.abs(values), axis=0))
 
 
-def _cut(backend: Backend, value: Pair, bits: int, units: Operand | None = None) -> Slices:
+def cut(backend: Backend, value: Pair, bits: int, units: Operand | None = None) -> Slices:
     """Each step is exact, being a rounding to a power of two or the difference that it leaves."""
     xp = backend.xp
-    units = _column_units(backend, value.high) if units is None else units
+    units = column_units(backend, value.high) if units is None else units
     coarse, fine = units * 2.0**-bits, units * 4.0**-bits
     first = xp.round(value.high / coarse) * coarse
     left = value.high - first
@@ -111,13 +114,14 @@ def _cut(backend: Backend, value: Pair, bits: int, units: Operand | None = None)
     return Slices(first, second, (left - second) + value.low)
 
 
-def _product(times: Callable[[Array, Array], Array], a: Slices, b: Slices) -> Pair:
+def _product(times: Callable[[T, Array], Array], a: Sequence[T], b: Slices) -> Pair:
     """a b = a₁b₁ + (a₁b₂ + a₂b₁) + small, for an elementwise or a matrix product."""
+    first, second, rest = a
     # These two are sums of whole multiples of one grid, under 2⁵³, and so are exact.
-    leading = times(a.first, b.first)
-    middle = times(a.first, b.second) + times(a.second, b.first)
+    leading = times(first, b.first)
+    middle = times(first, b.second) + times(second, b.first)
     high, error = two_sum(leading, middle)
     # small = a₁b₃ + a₂(b₂ + b₃) + a₃b is 2⁻²ᵇ of the whole, and so is its rounding.
     lower = b.second + b.rest
-    small = times(a.first, b.rest) + times(a.second, lower) + times(a.rest, b.first + lower)
+    small = times(first, b.rest) + times(second, lower) + times(rest, b.first + lower)
     return Pair(high, error + small)

@@ -25,7 +25,7 @@ from xpreg.data.alignment import by_position
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.losses import Loss, Squared
 from xpreg.result import Fit, SufficientStats
-from xpreg.solve import CrossValidation, RidgePenalty, Solution, Solver
+from xpreg.solve import CrossValidation, Penalty, Problem, Solution, Solver
 
 try:
     import sklearn
@@ -74,16 +74,16 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X, y, sample_weight = by_position(X, y, sample_weight)
         weights = _as_weights(sample_weight, X)
         loss = Squared() if self.loss is None else self.loss
-        job = api.Job.plan(
+        problem = Problem.of(
             self.fit_intercept,
             self.alpha,
+            0.0,
+            None,
+            False,
             loss,
-            self.solver,
-            cov_type="classical",
-            groups=None,
-            progress=None,
-            resumable=isinstance(loss, Squared),
+            needs_exact_factor=loss.is_squared,
         )
+        job = api.Job.plan(problem, self.solver)
         result = job.run_on_data(
             X, y, weights, groups=None, backend=self._backend_for(X, y, weights), missing="raise"
         )
@@ -190,7 +190,8 @@ def _with_coefficients(like: Fit | None, schema: Schema, coef: Floats, intercept
     unknown = np.full_like(intercept, np.nan)
     solution = Solution(
         fit_intercept=True,
-        penalty=RidgePenalty(),
+        solver=None,
+        penalty=Penalty(),
         loss=Squared(),
         counts=Counts(schema, 0, 0, 0, 0.0),
         coef=coef,

@@ -3,6 +3,7 @@ returns them. `target` is the position of the one to draw, where a fit has sever
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,29 @@ import numpy as np
 from xpreg.backends import HOST, Array, Backend, Floats, to_host
 from xpreg.comparison import Comparison
 from xpreg.data import listing, open_rows
+from xpreg.data.files.paths import PathLike
+from xpreg.data.files.replacing import replacing
 from xpreg.design import Block
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.result import Fit
 from xpreg.result.plane import Plane, predict_kernel
+from xpreg.solve import LassoPath
 
 try:
     from matplotlib.axes import Axes
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
+    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
     raise MissingDependencyError.for_extra("xpreg.plot", "Matplotlib", "plot") from error
 
-__all__ = ["coefficients", "comparison", "cost", "line", "qq", "residuals"]
+__all__ = ["coefficients", "comparison", "cost", "line", "path", "qq", "residuals"]
 
+FORMATS = (".png", ".svg", ".pdf")
 _MOST_POINTS = 5000
 _MOST_TERMS = 40
+#: Of a path, the slopes that are largest anywhere.
+_MOST_CURVES, _MOST_NAMED = 200, 6
 _DATA, _MODEL, _GUIDE = "#2a6fb0", "#d1541f", "0.45"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#9cc0e2", "#0b2a4a"])
 
@@ -140,6 +148,42 @@ def cost(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def path(fit: Fit, *, target: int = 0, ax: Axes | None = None) -> Axes:
+    """The slopes along the path that cross-validation tried, with its scores and its choice."""
+    if (tried := fit.path) is None:
+        raise InputError("This fit has no path. Pass a CrossValidation as alpha or l1.")
+    name, target = "l1" if isinstance(tried, LassoPath) else "alpha", _target(fit, target)
+    count, ax = len(tried.alphas), _axes(ax)
+    slopes = tried.coefs.reshape(count, fit.schema.n_targets, -1)[:, target]
+    peaks = abs(slopes).max(axis=0)
+    for rank, j in enumerate(np.argsort(-peaks, stable=True)[:_MOST_CURVES]):
+        named = rank < _MOST_NAMED
+        style = {"label": " " + _literal(fit.terms[j])} if named else {"color": "0.75", "zorder": 1}
+        ax.plot(tried.alphas, slopes[:, j], lw=1, **style)
+    chosen = np.atleast_1d(getattr(fit, name))
+    ax.axvline(chosen[min(target, len(chosen) - 1)], color=_GUIDE, ls="--", lw=1, label=" chosen")
+    least = tried.alphas[tried.alphas > 0].min(initial=np.inf)
+    if tried.alphas[0] > 0:
+        ax.set_xscale("log")
+    elif count > 1:
+        ax.set_xscale("symlog", linthresh=least)
+    ax.set(xlabel=name, ylabel="coefficient")
+    errors = ax.twinx()
+    scores = tried.scores if tried.scores.ndim == 1 else tried.scores[:, target]
+    (curve,) = errors.plot(tried.alphas, scores, ":", color="black", label=" held-out error")
+    errors.set_ylabel("held-out mean squared error")
+    ax.legend(handles=[*ax.get_legend_handles_labels()[0], curve], frameon=False, fontsize="small")
+    return ax
+
+
+def save_path(fit: Fit, file: PathLike) -> None:
+    """`path`, in a picture file of one of the `FORMATS`."""
+    figure = Figure((8, 5), layout="constrained")
+    path(fit, ax=figure.subplots())
+    with replacing(file) as stream:
+        figure.savefig(stream, format=Path(file).suffix[1:].lower())
+
+
 def comparison(result: Comparison, *, ax: Axes | None = None) -> Axes:
     """The times from `xpreg.compare`, each with its error."""
     trials, ax = result.trials, _axes(ax)
@@ -186,7 +230,7 @@ def _position(fit: Fit, feature: str | int | None) -> int:
 def _observations(fit: Fit, X: Any, y: Any, weights: Any, target: int, column: int = 0) -> Floats:
     """Fitted values, targets, one feature and weights, for the complete rows that have weight."""
     target, reading = _target(fit, target), fit.predictor.reading(X)
-    rows = open_rows(X, y, weights, reading=reading)
+    rows = fit.predictor.for_shift(open_rows(X, y, weights, reading=reading))
     rows.check_values()
     if not len(rows := rows.predictable().observations()):
         raise InputError("There is no complete row to draw.")

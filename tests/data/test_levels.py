@@ -81,11 +81,15 @@ def test_statistics_of_a_fit_take_its_unused_levels_later(pd, rng):
 def test_too_many_declared_levels(pd, n):
     kind = pd.Categorical.from_codes(np.arange(n) % 3, np.arange(500_000))
     X, y = pd.DataFrame({"kind": kind}), np.arange(n) % 3 * 1.0
-    for call in (lambda: xpreg.fit_batches([(X, y)]), lambda: SufficientStats.from_data(X, y)):
+    for call in (
+        lambda: xpreg.fit_batches(iter([(X, y)])),
+        lambda: SufficientStats.from_data(X, y),
+    ):
         with pytest.raises(TooLargeError, match="'kind' declares 500,000 levels"):
             call()
     with pytest.raises(TooLargeError, match="500,000 levels"):
-        xpreg.fit_batches([(X, y)], missing="drop")
+        xpreg.fit_batches(iter([(X, y)]), missing="drop")
+    assert_close(xpreg.fit_batches([(X, y)]).coef, [1, 2])
     assert_close(xpreg.fit(X, y, missing="drop").coef, [1, 2])
 
 

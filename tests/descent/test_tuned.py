@@ -400,7 +400,7 @@ def test_well_conditioned_columns_need_no_factor(rng):
 
 
 def test_without_room_for_a_factor_a_singular_design_is_no_success(rng, monkeypatch):
-    monkeypatch.setattr(preconditioning, "fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(preconditioning, "has_room", lambda *_: False)
     monkeypatch.setattr(preconditioning, "_NARROW", 0)
     X, y = noisy_plane(rng, 100, 4)
     X[:, 0] = 2 * X[:, 1]

@@ -46,7 +46,7 @@ def test_a_new_fit_is_written_with_the_same_keys(tmp_path, kind):
     KINDS[kind]().save(tmp_path / "new.npz")
     header, arrays = contents(tmp_path / "new.npz")
     expected_header, expected_arrays = contents(FIXTURES / f"{kind}-v1.npz")
-    assert header.keys() == expected_header.keys()
+    assert header.keys() - {"solver"} == expected_header.keys()
     assert header["tally"]["schema"] == expected_header["tally"]["schema"]
     assert arrays.keys() == expected_arrays.keys()
     for name in arrays.keys() - {"history"}:

@@ -147,7 +147,7 @@ def test_more_than_two_to_the_31_elements():
 
 def test_a_factor_too_large_for_memory_is_refused_at_once():
     with pytest.raises(TooLargeError, match="GB of memory"):
-        xpreg.fit(np.broadcast_to(1.0, (10**6, 10**6)), np.zeros(10**6))
+        xpreg.fit(np.broadcast_to(1.0, (10**6, 10**6)), np.zeros(10**6), solver=xpreg.ClosedForm())
 
 
 def test_other_losses_have_no_closed_form(rng):

@@ -47,6 +47,8 @@ class Backend:
     quick_float32: ClassVar[bool] = False
     #: Whether the library can take derivatives through a computation.
     differentiable: ClassVar[bool] = False
+    #: Whether it has `sparse_rows`.
+    has_sparse: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -131,6 +133,10 @@ class Backend:
     def host_view(self, array: Any) -> HostArray | None:
         """The array's own memory as NumPy's, where that takes no copy."""
         return None
+
+    def sparse_rows(self, values: Any, columns: Any, starts: Any, shape: tuple[int, int]) -> Any:
+        """The library's own CSR matrix on these arrays."""
+        raise NotImplementedError
 
     def shards(self, array: Any) -> list[Shard]:
         """All rows in order, if the array lies on several devices. `slice_rows` gives each."""

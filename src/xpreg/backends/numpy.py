@@ -36,6 +36,7 @@ class NumpyBackend(NativeBackend):
     place: Any = "cpu"
 
     quick_float32: ClassVar[bool] = True
+    has_sparse: ClassVar[bool] = True
     xp: ClassVar[Namespace] = NAMESPACE
 
     @property
@@ -65,6 +66,13 @@ class NumpyBackend(NativeBackend):
     def dtype_name(self, array: Native) -> str:
         return _dtype_name(array.dtype)
 
+    def sparse_rows(self, values: Any, columns: Any, starts: Any, shape: tuple[int, int]) -> Any:
+        from scipy.sparse import csr_array
+
+        # SciPy copies an array that it can see to be a small part of another.
+        values, columns = (np.asarray(memoryview(array)) for array in (values, columns))
+        return csr_array((values, columns, starts), shape)
+
     def take_rows(self, array: Native, rows: Native) -> Native:
         # `take` is quicker, but first copies the whole of an array that is not C-contiguous.
         return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
@@ -84,7 +92,7 @@ class NumpyBackend(NativeBackend):
         Z = np.empty((rows, 1 + d + y.shape[1]), shift.dtype, order="F" if by_column else "C")
         Z[:, 0] = 1
         np.subtract(y, shift[d:], out=Z[:, 1 + d :])
-        if not by_column and Z.shape[1] <= _SHORT_ROW and rows >= 8 * _TILE_ROWS:
+        if d and not by_column and Z.shape[1] <= _SHORT_ROW and rows >= 8 * _TILE_ROWS:
             _shift_short_rows(X, shift[:d], Z)
             return Z
         with np.errstate():  # It restores the buffer's size too.

@@ -80,6 +80,8 @@ def of(array: object) -> Backend | None:
         if loaded(name) and detect(array):
             backend: Backend = _module(name).of(array)
             return backend
+    if (sparse := loaded("cupyx.scipy.sparse")) and sparse.issparse(array):
+        return of(array.data)  # type: ignore[attr-defined]
     if not hasattr(array, "__array_namespace__"):
         return None
     xp, device = compat.array_namespace(array), compat.device(array)

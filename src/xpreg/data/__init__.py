@@ -69,6 +69,5 @@ def open_batches(
     """`again` is the reason why more than one pass is needed, if any."""
     if not isinstance(batches, FrameColumns):
         return Stream(batches, reading, groups, again, progress)
-    groups = batches.groups if groups is None else groups
     X, y, weights = batches.X, batches.y, batches.weights
-    return open_source(X, y, weights, groups, reading=reading, progress=progress)
+    return open_source(X, y, weights, batches.groups, reading=reading, progress=progress)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from xpreg.backends import HostArray, Integers, Mask
+from xpreg.backends import HOST, HostArray, Integers, Mask
+from xpreg.backends.sparse import SparseMatrix
 from xpreg.data.levels import Column, Level, in_order
 from xpreg.data.schema import listing
 from xpreg.data.tables import Index, as_key
@@ -108,6 +109,24 @@ class Categories:
         coded = np.arange(column.first_coded, len(column.levels or ()), dtype=slots.dtype)
         dummies: HostArray = slots == coded[:, None]
         return np.where(slots < 0, np.nan, dummies) if slots.min(initial=0) < 0 else dummies
+
+
+def indicators(columns: Sequence[Column], slots: Sequence[Integers]) -> SparseMatrix:
+    """All features, with zeros for the numeric ones. `slots` are those of the other columns."""
+    n_rows, start, each = len(slots[0]), 0, iter(enumerate(slots))
+    values, features = np.empty((n_rows, len(slots))), np.empty((n_rows, len(slots)), np.int32)
+    for column in columns:
+        if column.levels is not None:
+            j, own = next(each)
+            # By slot, with a null last. A level without a feature stores a zero.
+            dummy = np.arange(len(column.levels) + 2) - column.first_coded
+            has_feature = (dummy >= 0) & (dummy < column.n_features)
+            values[:, j] = np.r_[has_feature[:-1], np.nan].take(own)
+            features[:, j] = (start + dummy * has_feature).take(own)
+        start += column.n_features
+    starts = np.arange(n_rows + 1, dtype=np.int32) * len(slots)
+    stored, places = HOST.from_host(values.ravel()), HOST.from_host(features.ravel())
+    return SparseMatrix.of(HOST, stored, places, HOST.from_host(starts), start)
 
 
 def _level(name: object, label: Any) -> Level | None:

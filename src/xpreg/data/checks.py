@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xpreg.backends import to_host
+from xpreg.backends import HOST, to_host
 from xpreg.data.tables import Index, Table, as_columns
 from xpreg.errors import InputError
 
@@ -41,7 +41,9 @@ def check_values(
     allow_missing: bool,
 ) -> None:
     """Of the argument `name`, in the rows at `index`. A message calls row i `numbering[i]`."""
-    with table.home.scope():
+    with table.home.scope(), HOST.scope():
+        if table.is_sparse:
+            index = _first_suspect(table, index)
         values = to_host(as_columns(table.read(index)))
     bad = ~np.isfinite(values) & (not allow_missing)
     if name == "sample_weight":
@@ -62,3 +64,11 @@ def check_values(
     if np.isinf(value):
         raise InputError(f"{name} has {value} at {place}. Values must be finite.")
     raise InputError(f"{name} has the negative value {value:g} at {place}. It must be ≥ 0.")
+
+
+def _first_suspect(table: Table, index: Index) -> Index:
+    """The first row that has a value which is not finite, or else none."""
+    home = table.home
+    X = table.sparse_design(index, home).shifted(home, None)
+    rows = np.flatnonzero(np.isnan(to_host(X.matvec(home.zeros(table.n_columns)))))
+    return index[rows[0] : rows[0] + 1] if len(rows) else index[:0]

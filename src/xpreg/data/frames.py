@@ -11,14 +11,17 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from xpreg.backends import HOST, MEBIBYTE, Array, Floats, HostArray, Integers, Mask
+from xpreg import backends
+from xpreg.backends import HOST, MEBIBYTE, Array, Backend, Floats, HostArray, Integers, Mask
 from xpreg.backends.compiled import is_readable
 from xpreg.data import integers, vectors
-from xpreg.data.categories import Categories, is_categorical
+from xpreg.data.arrays import find_columns
+from xpreg.data.categories import Categories, indicators, is_categorical
 from xpreg.data.column_views import View, column_views
 from xpreg.data.levels import Column, LevelSet, in_order
 from xpreg.data.schema import EPSILON, ROUNDOFF, wider
-from xpreg.data.tables import Index, Table, as_key, find_columns, readable
+from xpreg.data.tables import Index, Table, as_key, readable
+from xpreg.design import DenseDesign, Design, SparseDesign
 from xpreg.errors import InputError, InputTypeError
 from xpreg.imports import loaded
 
@@ -181,12 +184,15 @@ class Frame(Table):
     def remainder(self, rows: Index) -> Floats:
         values = super().remainder(rows)
         for position, j in self._long.items():
-            if (view := self._views[j]) is not None:
-                values[:, position] = integers.remainder(view[as_key(rows)])
-                continue
-            series = _select(self._series(j), rows)
-            present = ~series.is_null().to_numpy().astype(bool)
-            values[present, position] = integers.remainder(_exactly(series.drop_nulls()))
+            values[:, position] = self._remainder(j, rows)
+        return values
+
+    def _remainder(self, j: int, rows: Index) -> Floats:
+        if (view := self._views[j]) is not None:
+            return integers.remainder(view[as_key(rows)])
+        series, values = _select(self._series(j), rows), np.zeros(len(rows))
+        present = ~series.is_null().to_numpy().astype(bool)
+        values[present] = integers.remainder(_exactly(series.drop_nulls()))
         return values
 
     def _categoricals(self) -> list[tuple[Column, Categories]]:
@@ -252,6 +258,23 @@ class Frame(Table):
         numeric = (j for j, column in enumerate(self._columns) if column.levels is None)
         slots = tuple(own.slots(column, rows) for column, own in self._categoricals())
         return tuple(readable(self._values(j, rows)) for j in numeric), slots
+
+    @property
+    def stored_per_row(self) -> float:
+        return len(self._columns)
+
+    def sparse_design(self, rows: Index, backend: Backend) -> Design:
+        """The numeric columns are dense, and each categorical one stores a 1 for each row."""
+        numbers, slots = self.numbers_and_slots(rows)
+        starts = np.cumsum([0, *(column.n_features for column in self._columns)])
+        numeric = [j for j, column in enumerate(self._columns) if column.levels is None]
+        values, remainder = np.array(numbers, float).reshape(len(numeric), len(rows)).T, None
+        if self._long:
+            remainder = np.zeros_like(values)
+            for j in self._long.values():
+                remainder[:, numeric.index(j)] = self._remainder(j, rows)
+        dense = backends.move(DenseDesign(values, remainder), backend)  # type: ignore[arg-type]
+        return SparseDesign(indicators(self._columns, slots).on(backend), dense, starts[numeric])
 
 
 def _find(

@@ -7,7 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from xpreg.backends import HOST, MEBIBYTE, Floats, to_host
+from xpreg.backends.sparse import SparseMatrix
 from xpreg.data.rows import Rows
+from xpreg.data.sparse import Sparse
 from xpreg.data.tables import Dense, as_columns
 
 #: A merge costs as much as the Gram pass over a few rows for each feature.
@@ -21,8 +23,8 @@ _WEIGHT_SPAN = 1e4
 
 
 def _capacity(rows: Rows) -> int:
-    row_bytes = 8 * rows.schema.n_augmented
-    wanted = _ROWS_PER_FEATURE * rows.schema.n_features * row_bytes
+    row_bytes = 8 * rows.row_width
+    wanted = _ROWS_PER_FEATURE * rows.schema.n_features * 8 * rows.schema.n_augmented
     return min(max(wanted, _LEAST_BYTES), _MOST_BYTES) // row_bytes
 
 
@@ -40,7 +42,10 @@ class Gathering:
 
     def __init__(self, first: Rows) -> None:
         schema, self._capacity = first.schema, _capacity(first)
-        widths = [schema.n_features, schema.n_targets, *[1] * (first.weights is not None)]
+        #: X's parts where they are sparse. Otherwise X is the first of the arrays.
+        self._sparse: list[SparseMatrix] = []
+        n_dense = 0 if first.is_sparse else schema.n_features
+        widths = [n_dense, schema.n_targets, *[1] * (first.weights is not None)]
         self._arrays: list[Floats] = [np.empty((self._capacity, width)) for width in widths]
         self._first, self._n_rows, self._n_dropped = first, 0, 0
         #: Of the first batch that has weight.
@@ -50,17 +55,22 @@ class Gathering:
         """False where the rows do not belong here, or have a value that a message must place."""
         first, span = self._first, slice(self._n_rows, self._n_rows + len(rows))
         alike = rows.schema == first.schema and (rows.weights is None) == (first.weights is None)
-        if not alike or span.stop > self._capacity:
+        if not alike or rows.is_sparse != first.is_sparse or span.stop > self._capacity:
             return False
         copies = [array[span] for array in self._arrays]
         with HOST.scope():
             for copy, table in zip(copies, (rows.X, rows.y, rows.weights), strict=False):
-                assert table is not None
-                copy[...] = to_host(as_columns(table.read(rows.index)))
-        if not all(np.isfinite(copy).all() for copy in copies):
+                if table is not None and copy.size:
+                    copy[...] = to_host(as_columns(table.read(rows.index)))
+        sparse = []
+        if rows.is_sparse and isinstance(rows.X, Sparse):
+            sparse = [SparseMatrix.stacked([rows.X.rows(rows.index)])]
+        values = [*copies, *(to_host(matrix.values) for matrix in sparse)]
+        if not all(np.isfinite(part).all() for part in values):
             return False
         if rows.weights is not None and not self._takes_weights(copies[2]):
             return False
+        self._sparse += sparse
         self._n_rows, self._n_dropped = span.stop, self._n_dropped + rows.n_dropped
         return True
 
@@ -75,7 +85,7 @@ class Gathering:
         everything = range(self._n_rows)
         return replace(
             self._first,
-            X=X,
+            X=Sparse(SparseMatrix.stacked(self._sparse)) if self._sparse else X,
             y=y,
             weights=weights[0] if weights else None,
             index=everything,

@@ -25,8 +25,8 @@ def _is_frame_class(own: type) -> bool:
 
 
 def is_sparse(value: object) -> bool:
-    sparse = loaded("scipy.sparse")
-    return sparse is not None and bool(sparse.issparse(value))
+    modules = map(loaded, ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(module is not None and module.issparse(value) for module in modules)
 
 
 def is_masked(value: object) -> bool:

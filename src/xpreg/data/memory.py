@@ -11,12 +11,13 @@ from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, to_host
 from xpreg.data import dask, frames, kinds, lazy_arrays, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
+from xpreg.data.arrays import check_shape, open_array
 from xpreg.data.checks import refuse_flushed
 from xpreg.data.groups import open_groups
 from xpreg.data.levels import Column
 from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema, feature_names, wider
-from xpreg.data.tables import Dense, Index, Table, as_key, check_shape, open_array
+from xpreg.data.tables import Dense, Index, Table, as_key
 from xpreg.design import Block
 from xpreg.errors import InputError, InputTypeError
 from xpreg.progress import SILENT, Progress
@@ -41,6 +42,8 @@ class Reading:
     differentiable: bool = False
     #: Compute on NumPy views of another library's arrays, where they lie in the host's memory.
     views: bool = False
+    #: Compute in the chosen library even where it has no sparse products, and NumPy would.
+    in_library: bool = False
 
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
@@ -62,7 +65,9 @@ class Reading:
     def following(self, first: Rows) -> Reading:
         """For further parts of the same source."""
         views = first.backend != first.home
-        return replace(self, backend=first.home, like=first.schema, views=views)
+        return replace(
+            self, backend=first.home, like=first.schema, views=views, in_library=not views
+        )
 
 
 def open_rows(
@@ -95,8 +100,10 @@ def open_rows(
     home = _common_backend(tables, given, reading.backend)
     typed_y = "y" in tables and tables["y"].home == tables["X"].home
     backend = home
-    if home == HOST or (reading.views and home.on_host):
+    if home == HOST or (reading.views and (home.on_host or reading.like)):
         tables, backend = _through_views(tables, home, reading)
+    if tables["X"].is_sparse and not (backend.has_sparse or reading.in_library):
+        backend = HOST
     if backend.flushes_float64 and y is not None and not reading.differentiable:
         for name, table in tables.items():
             refuse_flushed(name, table)
@@ -284,6 +291,7 @@ def _refuse_totals(rows: Rows, given: dict[str, Any]) -> None:
         or not any(map(totals.is_caption, [*index[:1], *index[-totals.LAST_ROWS :]]))
     ):
         return
+    rows = rows.densified()
     found, size = totals.Totals(rows.schema.n_augmented - 1), rows.block_rows()
     for start in range(0, len(rows), size):
         span = rows.index[start : start + size]

@@ -27,7 +27,7 @@ class Partitions(Source):
         reading = replace(reading, declared_levels=reading.declared_levels or reading.like is None)
         empty = open_rows(*samples, reading=reading)
         self.backend, self.home, self.schema = empty.backend, empty.home, empty.schema
-        self._reading = reading.following(empty)
+        self.is_sparse, self._reading = empty.is_sparse, reading.following(empty)
         tasks = dask.partitions(named)
         absent = [None] * len(tasks["X"])
         self._parts = list(zip(*(tasks.get(name, absent) for name in given), strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,13 +27,15 @@ from xpreg.data.schema import Schema
 from xpreg.data.source import LEAST_BLOCK_ROWS, Source
 from xpreg.data.tables import Dense, Index, Table, as_key
 from xpreg.data.uploads import Uploaded
-from xpreg.design import Block, Targets
+from xpreg.design import Block, DenseDesign, Targets
 from xpreg.progress import SILENT, Progress
 
 #: The most that a compiled pass copies at once, where it cannot read in place.
 _COPIED_BYTES = 8 * MEBIBYTE
 #: Up to so many columns, BLAS starts no thread for a product of matrices, or one with a vector.
 _NARROW, _NARROW_FOR_VECTORS = 48, 128
+#: A sparse block is read where it lies and has a higher fixed cost, so it is this much larger.
+_SPARSE_BLOCKS = 4
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,28 @@ class Rows(Source):
     numbering: Index
     n_dropped: int = 0
     progress: Progress = field(default=SILENT)
+    #: Whether blocks are to be dense, however X is stored.
+    dense_blocks: bool = False
 
     at_hand: ClassVar[bool] = True
     in_memory: ClassVar[bool] = True
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        return self.X.is_sparse and self.backend.has_sparse and not self.dense_blocks
+
+    def densified(self) -> Rows:
+        return replace(self, dense_blocks=True) if self.is_sparse else self
+
+    @property
+    def row_width(self) -> int:
+        """The floats that a row of Z takes in a block."""
+        if not self.is_sparse:
+            return self.schema.n_augmented
+        return 1 + math.ceil(1.5 * self.X.stored_per_row) + self.schema.n_targets
 
     def brief_scope(self) -> AbstractContextManager[object]:
         # Compiled passes leave BLAS next to nothing, and holding it back would add a tenth.
@@ -108,12 +127,31 @@ class Rows(Source):
         schema = replace(self.schema, roundoff=(), columns=None)
         return replace(self, X=Dense(HOST.zeros(self.X.n_rows, 0), HOST), schema=schema)
 
+    def take_features(self, columns: Integers) -> Rows:
+        return replace(
+            self, X=self.X.take_columns(columns), schema=self.schema.of_features(columns)
+        )
+
     def observations(self) -> Rows:
         """The rows that have a positive weight."""
         if self.weights is None or self.weights.home.traced or self.backend.traced:
             return self
-        positive = to_host(self._weights_alone().map_rows(weight_kernels.is_positive))
-        return self if positive.all() else self.select(np.flatnonzero(positive))
+        positions = self.observed_positions()
+        return self if len(positions) == len(self) else self.select(positions)
+
+    def observed_positions(self) -> Integers:
+        if self.weights is None:
+            return np.arange(len(self))
+        return np.flatnonzero(to_host(self._weights_alone().map_rows(weight_kernels.is_positive)))
+
+    def repeated(self, counts: Integers) -> Rows:
+        """With each row's weight times its count."""
+        weights = np.zeros(self.X.n_rows)
+        weights[as_key(self.index)] = counts
+        if self.weights is not None:
+            with self.weights.home.scope():
+                weights[as_key(self.index)] *= to_host(self.weights.read(self.index)).reshape(-1)
+        return replace(self, weights=Dense(HOST.from_host(weights), HOST))
 
     def predictable(self) -> Rows:
         """The rows that have none of the columns' `unseen` levels."""
@@ -132,8 +170,8 @@ class Rows(Source):
 
     @functools.cached_property
     def compiled(self) -> Kernels | None:
-        """The compiled kernels, which know nothing of remainders."""
-        return None if self.backend.compiled is None or self.is_long else self.backend.compiled
+        """The compiled kernels, which know nothing of remainders or sparse rows."""
+        return None if self.is_long or self.is_sparse else self.backend.compiled
 
     @property
     def in_place(self) -> bool:
@@ -176,7 +214,9 @@ class Rows(Source):
         if of_weights is not None:
             weights = backends.move(of_weights.read(index), self.backend)
             weights = weights[:, 0] if weights.ndim > 1 else weights
-        return Block(X.design(index, self.backend), targets, weights)
+        if self.is_sparse:
+            return Block(X.sparse_design(index, self.backend), targets, weights)
+        return Block(DenseDesign(*X.dense(index, self.backend)), targets, weights)
 
     def stored(self, index: Index, *, visited: int | None = None) -> StoredRows:
         """`read`, for a compiled kernel."""
@@ -185,19 +225,28 @@ class Rows(Source):
         weights = () if self.weights is None else self.weights.pieces(index)
         return StoredRows(self.X.pieces(index), self.y.pieces(index), weights)
 
-    def block_rows(self, least: int = LEAST_BLOCK_ROWS) -> int:
+    def block_rows(self, least: int = LEAST_BLOCK_ROWS, made: int = 0) -> int:
+        """`made` is how many dense columns a kernel makes of sparse rows."""
         size = max(self.backend.block_bytes, self.X.read_bytes)
-        return max(size // (8 * self.schema.n_augmented), least)
+        if not self.is_sparse:
+            return max(size // (8 * self.row_width), least)
+        # A block's result has an entry for each feature, which its rows must repay.
+        size = max(_SPARSE_BLOCKS * self.backend.block_bytes, 64 * self.schema.n_features)
+        return max(size // (8 * (self.row_width + made)), least)
 
     def map_blocks(
         self,
         function: Callable[[Index], T],
         combine: Callable[[T, T], T],
         least_rows: int = LEAST_BLOCK_ROWS,
+        made: int = 0,
     ) -> T:
         """Combine `function(index)` over blocks of nearly one size, in order."""
-        n_columns, size = self.schema.n_augmented, even_size(len(self), self.block_rows(least_rows))
+        n_columns = self.schema.n_augmented
+        size = even_size(len(self), self.block_rows(least_rows, made))
         footprint = 8 * n_columns * (size + min(size, n_columns))
+        if self.is_sparse:
+            footprint = 8 * (size * (self.row_width + made) + n_columns * max(1, made))
         with self.scope():
             over_span, starts = self._spans(function, size)
             return self.backend.map_reduce(over_span, starts, combine, footprint)
@@ -230,7 +279,7 @@ class Rows(Source):
             record_read(len(index))
             numbers, slots = self.X.numbers_and_slots(index)
             stored = StoredRows(numbers, y.pieces(index), weights.pieces(index) if weights else ())
-            return override.kernel(self.compiled, stored, slots, *arrays)
+            return override.kernel(self.backend.compiled, stored, slots, *arrays)
 
         over_span, starts = self._spans(over_block, even_size(len(self), most))
         footprint = 32 * override.n_sums + 8 * n_columns * most
@@ -240,7 +289,7 @@ class Rows(Source):
         """Whether the backend has CUDA kernels for these rows, in tiles of so many columns."""
         if self.backend.fused is None or n_columns > cuda.MOST_COLUMNS:
             return False
-        return not self.is_long and self.algebra is HOST
+        return not (self.is_long or self.is_sparse) and self.algebra is HOST
 
     def can_fuse(self, name: cuda.Name, n_columns: int) -> bool:
         """`suits_fusion`, and that kernel has passed its check."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, Integers
 from xpreg.data.levels import Column
 from xpreg.errors import InputError
 
@@ -71,6 +71,11 @@ class Schema:
             roundoff += [self.roundoff[start] if old.levels is None else EPSILON] * new.n_features
             start += old.n_features
         return replace(self, columns=columns, roundoff=tuple(roundoff))
+
+    def of_features(self, positions: Integers) -> Schema:
+        """With only these features, and no names."""
+        roundoff = tuple(self.roundoff[j] for j in positions.tolist())
+        return replace(self, roundoff=roundoff, columns=None)
 
     def merge(self, other: Schema) -> Schema:
         if self == other:

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from xpreg import backends
 from xpreg.backends import HOST, Backend, Shard, threads
 from xpreg.data import dask
+from xpreg.data.arrays import open_array
 from xpreg.data.combining import T, reduce_pairwise
 from xpreg.data.memory import Reading, open_rows, ready_to_cut
 from xpreg.data.rows import Rows
 from xpreg.data.source import Source
-from xpreg.data.tables import open_array
 from xpreg.progress import Progress
 
 

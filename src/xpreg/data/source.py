@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from xpreg import backends
-from xpreg.backends import HOST, Backend
+from xpreg.backends import HOST, Backend, Integers
 from xpreg.data.blocks import Fused, Override
 from xpreg.data.combining import T, add, add_into
 from xpreg.data.counts import Counts
@@ -33,6 +33,10 @@ class Source(ABC):
     backend: Backend
     home: Backend
     schema: Schema
+    #: Whether its blocks keep only the stored values, going by the first part.
+    is_sparse: bool = False
+    #: Whether it can be read only once.
+    one_shot: bool = False
     #: Whether another pass costs no more than its arithmetic and a read of an array.
     at_hand: ClassVar[bool] = False
     #: Whether all rows are one part. Then the counts cost no pass, and no result has to be merged.
@@ -98,17 +102,29 @@ class Source(ABC):
         change = operator.methodcaller("without_features")
         return Mapped(self, change, replace(self.schema, roundoff=(), columns=None))
 
+    def take_features(self, columns: Integers) -> Source:
+        change = operator.methodcaller("take_features", columns)
+        return Mapped(self, change, self.schema.of_features(columns))
+
+    def densified(self) -> Source:
+        """These rows in dense blocks, for a kernel that would fill every column."""
+        return Mapped(self, operator.methodcaller("densified"), self.schema)
+
     def reduce(
         self,
         kernel: Callable[..., T],
         *arrays: Any,
         combine: Callable[[T, T], T] = add,
         least_rows: int = LEAST_BLOCK_ROWS,
+        made: int = 0,
         override: Override | None = None,
         fused: Fused | None = None,
         **settings: Any,
     ) -> T:
-        """Combine `kernel(backend, block, *arrays, **settings)` over all blocks, on `algebra`."""
+        """Combine `kernel(backend, block, *arrays, **settings)` over all blocks, on `algebra`.
+
+        `made` is how many dense columns the kernel makes of sparse rows, or of their Gram matrix.
+        """
 
         def over_part(rows: Rows) -> Any:
             if override is not None and rows.compiled is not None:
@@ -123,6 +139,7 @@ class Source(ABC):
                     lambda index: rows.backend.run(kernel, rows.read(index), *moved, **settings),
                     combine,
                     least_rows,
+                    made,
                 )
             return backends.fetch(total, rows.backend, rows.algebra)
 
@@ -135,6 +152,7 @@ class Mapped(Source):
     def __init__(self, source: Source, change: Callable[[Rows], Rows], schema: Schema) -> None:
         self._source, self._change = source, change
         self.backend, self.home, self.schema = source.backend, source.home, schema
+        self.is_sparse, self.one_shot = source.is_sparse, source.one_shot
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return self._source.map_parts(functools.partial(_changed, self._change, function), combine)

@@ -111,7 +111,8 @@ class Stream(Source):
         if first is None:
             raise InputError("batches is empty: it has no rows.")
         self.backend, self.home = first.rows.backend, first.rows.home
-        self.schema = first.rows.schema
+        self.schema, self.is_sparse = first.rows.schema, first.rows.is_sparse
+        self.one_shot = isinstance(batches, Iterator) or getattr(batches, "one_shot", False) is True
         self._reading = self._reading.following(first.rows)
         # A spent iterator, unlike a list, lets go of the first batch.
         self._started = itertools.chain(iter([first]), parts)
@@ -184,11 +185,7 @@ class Stream(Source):
                 mismatches += self._compare_indexes(batch, slice(n_rows, n_rows + rows.X.n_rows))
                 n_rows += rows.X.n_rows
                 owned = isinstance(batch, Batch)
-                if (
-                    self._held is not None
-                    and owned
-                    and n_rows * rows.schema.n_augmented <= _HELD_VALUES
-                ):
+                if self._held is not None and owned and n_rows * rows.row_width <= _HELD_VALUES:
                     self._held.append(_Part(place, rows))
                 else:
                     self._held = None
@@ -272,7 +269,7 @@ def _for_overlap(part: _Part) -> _Part | None:
     if part.owned:
         return part
     rows = part.rows
-    copy_seconds = 8 * rows.X.n_rows * rows.schema.n_augmented / _COPY_BYTES_PER_SECOND
+    copy_seconds = 8 * rows.X.n_rows * rows.row_width / _COPY_BYTES_PER_SECOND
     if part.waited < copy_seconds + _HANDOVER_SECONDS or rows.schema.has_levels or rows.is_long:
         return None
     with located(part.place):

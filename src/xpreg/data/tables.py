@@ -1,4 +1,4 @@
-"""Arrays, masked arrays and sparse matrices, read a few rows at a time."""
+"""What is asked of one argument's rows, and how arrays answer."""
 
 from __future__ import annotations
 
@@ -6,21 +6,23 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from xpreg import backends
 from xpreg.backends import HOST, Array, Backend, Floats, HostArray, Integers, Mask, to_host
 from xpreg.backends.compiled import is_readable
-from xpreg.data import integers, kinds, lazy_arrays, names
+from xpreg.data import integers, kinds
 from xpreg.data.levels import Column, LevelSet
-from xpreg.data.schema import EPSILON, ROUNDOFF, feature_names, listing
-from xpreg.design import DenseDesign, Design
-from xpreg.errors import InputError, InputTypeError
+from xpreg.data.schema import EPSILON, ROUNDOFF
+from xpreg.design import Design
+from xpreg.errors import InputError
 
 #: Row numbers: a range, or an integer array on the host.
 Index: TypeAlias = range | Integers
+#: Dense products are quicker, unless a row has so many features, and so many for each stored value.
+_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED = 48, 8
 
 
 def as_key(rows: Index) -> slice | Integers:
@@ -66,6 +68,16 @@ class Table(ABC):
         """The positions of the features that hold integers past 2⁵³."""
         return ()
 
+    @property
+    def stored_per_row(self) -> float:
+        return self.n_columns
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its designs keep only the stored values, on a backend that can."""
+        least = max(_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED * self.stored_per_row)
+        return self.stored_per_row < self.n_columns >= least
+
     def remainder(self, rows: Index) -> Floats:
         """What float64 leaves out of these rows, as a 2-D host array."""
         return np.zeros((len(rows), self.n_columns))
@@ -103,9 +115,12 @@ class Table(ABC):
         """`pieces` of the numeric columns, and each row's slot in each categorical one."""
         raise NotImplementedError
 
-    def design(self, rows: Index, backend: Backend) -> Design:
-        """The rows as a block's features. Here a table chooses its kind of design."""
-        return DenseDesign(*self.dense(rows, backend))
+    def sparse_design(self, rows: Index, backend: Backend) -> Design:
+        """The rows as a block's features, where the table `is_sparse`."""
+        raise NotImplementedError
+
+    def take_columns(self, columns: Integers) -> Table:
+        return Reordered(self, columns)
 
     def snapshot(self) -> Table:
         """A copy that stays valid when the owner writes to the original."""
@@ -123,7 +138,7 @@ def readable(array: HostArray) -> HostArray:
 
 class Dense(Table):
     def __init__(self, array: Array, home: Backend) -> None:
-        super().__init__(array.shape, _float_name(home.dtype_name(array)))
+        super().__init__(array.shape, float_name(home.dtype_name(array)))
         self.array, self.home = array, home
         self.in_place = is_readable(array)
         if home.is_on_mesh(array):  # A compiler would gather it whole for each slice.
@@ -189,43 +204,33 @@ class Masked(Dense):
         return HOST.from_host(kinds.unmask(super().read(rows)))
 
 
-class Sparse(Table):
-    def __init__(self, matrix: Any) -> None:
-        super().__init__(matrix.shape, _float_name(matrix.dtype.name))
-        self._matrix = (matrix.reshape((-1, 1)) if self.flat else matrix).tocsr()
-
-    def read(self, rows: Index) -> Array:
-        return HOST.from_host(self._matrix[as_key(rows)].toarray())
-
-    @functools.cached_property
-    def long_columns(self) -> Sequence[int]:
-        values, limit = self._matrix.data, integers.LIMIT
-        if not values.dtype.name.endswith("int64"):
-            return ()
-        return sorted(set(self._matrix.indices[(values > limit) | (values < -limit)]))
-
-    def remainder(self, rows: Index) -> Floats:
-        if not self.long_columns:
-            return super().remainder(rows)
-        return integers.remainder(to_host(self.read(rows)))
-
-    def snapshot(self) -> Table:
-        return Sparse(self._matrix.copy())
-
-
 class Reordered(Table):
     """The columns of another table that are at `order`."""
 
-    def __init__(self, table: Table, order: Sequence[int]) -> None:
+    def __init__(self, table: Table, order: Sequence[int] | Integers) -> None:
         super().__init__((table.n_rows, len(order)), table.dtype)
         self.home, self.gap = table.home, table.gap
         self._table, self._order = table, np.asarray(order)
 
     def read(self, rows: Index) -> Array:
-        with self.home.scope():
-            return self.home.xp.take(
-                self._table.read(rows), self.home.from_host(self._order), axis=1
-            )
+        home = self.home
+        with home.scope():
+            if self.is_sparse:
+                return self.sparse_design(rows, home).to_dense()
+            return home.take_rows(
+                as_columns(self._table.read(rows)).T, home.from_host(self._order)
+            ).T
+
+    @property
+    def stored_per_row(self) -> float:
+        return self._table.stored_per_row if self.is_sparse else self.n_columns
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._table.is_sparse
+
+    def sparse_design(self, rows: Index, backend: Backend) -> Design:
+        return self._table.sparse_design(rows, backend).take_columns(backend, self._order)
 
     @property
     def long_columns(self) -> Sequence[int]:
@@ -235,86 +240,7 @@ class Reordered(Table):
         return self._table.remainder(rows)[:, self._order]
 
 
-def _float_name(dtype: str) -> str | None:
+def float_name(dtype: str) -> str | None:
     if dtype in ROUNDOFF:
         return dtype
     return "float64" if "float" in dtype else None
-
-
-def find_columns(name: str, own: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each of `wanted` is among the columns `own`."""
-    places = {label: place for place, label in enumerate(own)}
-    if len(places) < len(own):
-        raise InputError(f"{name} has two columns of one name. Rename one.")
-    if absent := [label for label in wanted if label not in places]:
-        raise InputError(f"{name} lacks the column {listing(absent)}. It has {listing(own)}.")
-    return [places[label] for label in wanted]
-
-
-def open_array(name: str, value: Any, columns: tuple[Column, ...] | None = None) -> Table:
-    """`value`, which is anything but a frame, as a table. Named columns are found by name."""
-    if type(value) is np.ndarray and value.dtype.kind == "f" and 0 < value.ndim <= 2:
-        return Dense(HOST.from_host(value), HOST)  # Nothing below applies to it.
-    own = names.column_names(value)
-    if lazy_arrays.is_lazy(value):
-        check_shape(name, value.shape)
-        value = lazy_arrays.load(value)
-    table = _open_values(name, getattr(value, "__wrapped__", value))
-    if own is None or len(own) != table.n_columns:
-        return table
-    order = find_columns(name, own, feature_names(columns) or own)
-    if order != list(range(table.n_columns)):
-        table = Reordered(table, order)
-    table.columns = columns or tuple(map(Column, own))
-    return table
-
-
-def _open_values(name: str, value: Any) -> Table:
-    if kinds.is_sparse(value):
-        _check_kind(name, value.shape, value.dtype.name)
-        return Sparse(value)
-    masked = kinds.is_masked(value)
-    home = backends.of(value) or HOST
-    array: Any = _host_array(name, value) if home is HOST and not masked else value
-    _check_kind(name, array.shape, home.dtype_name(array))
-    if masked:
-        return Masked(array, home)
-    listed = isinstance(value, list | tuple) or (home is HOST and getattr(value, "dtype", 0) == "O")
-    if listed and array.dtype == float and (abs(array) >= integers.LIMIT).any():
-        return Objects(array, integers.remainder(np.asarray(value, dtype=object)))
-    return Dense(array, home)
-
-
-def _host_array(name: str, value: Any) -> HostArray:
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"{name} has rows of different lengths.") from error
-    if array.dtype != object or array.ndim == 0:
-        return array
-    for position, item in enumerate(array.flat):
-        if item is not None and (isinstance(item, complex) or not hasattr(item, "__float__")):
-            row = position // (array.size // len(array))
-            raise InputTypeError(
-                f"{name} has {item!r} at row {row}. Convert text and other objects to numbers."
-            )
-    return array.astype(float)
-
-
-def check_shape(name: str, shape: tuple[int, ...]) -> None:
-    if len(shape) == 0:
-        raise InputTypeError(f"{name} must be an array, list or frame with one row for each case.")
-    if len(shape) > 2:
-        raise InputError(
-            f"{name} must have 1 or 2 dimensions; got shape {tuple(shape)}. "
-            "xpreg.lstsq solves stacks of problems."
-        )
-
-
-def _check_kind(name: str, shape: tuple[int, ...], dtype: str) -> None:
-    check_shape(name, shape)
-    if "complex" in dtype:
-        raise InputTypeError(f"{name} is complex. Pass real and imaginary parts as columns.")
-    if not any(kind in dtype for kind in ("float", "int", "bool")):
-        what = "text" if dtype.startswith(("str", "bytes", "String")) else "values"
-        raise InputTypeError(f"{name} holds {what} of dtype {dtype}. Convert them to numbers.")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from xpreg import backends
 from xpreg.backends import Array, Backend, to_host
+from xpreg.data.sparse import Sparse
 from xpreg.data.tables import Dense, Index, Table
 
 #: Of a device's free memory. The rest is left for the passes' blocks.
@@ -44,6 +45,11 @@ def nearest(table: Table, backend: Backend) -> Table:
 
 
 def _copy(table: Table, backend: Backend) -> Table | None:
+    if table.is_sparse and backend.has_sparse:
+        size = 12 * table.n_rows * table.stored_per_row
+        if not isinstance(table, Sparse) or size > _MOST_SHARE * backend.free_memory():
+            return None  # Each block is uploaded when it is read.
+        return Sparse(table.matrix.on(backend))
     everything = range(table.n_rows)
     row_bytes = table.n_columns * (4 if table.dtype == "float32" else 8)
     # A read of any other table makes a copy, so it goes in blocks, which are then joined.

@@ -69,7 +69,10 @@ class DivergenceCheck:
         mean = float(total) / n_rows
         # The longest row may fall in the short last batch.
         smallest = math.inf if size is None else (n_rows % size or size)
-        return 1 / (mean + (float(peak) - mean) / smallest + objective.penalty.alpha / n_rows)
+        of_penalty = float(
+            objective.backend.xp.max(objective.backend.zeros(1) + objective.penalty.curvature)
+        )
+        return 1 / (mean + (float(peak) - mean) / smallest + of_penalty / n_rows)
 
 
 def _length_kernel(backend: Backend, block: Block, has_intercept: float) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from xpreg.descent.outcome import Iterate, coef_and_intercept, explain_failure, 
 from xpreg.descent.preconditioning import Preconditioning
 from xpreg.descent.rounding import restore_needed_directions
 from xpreg.descent.warm_start import starting_points
-from xpreg.errors import InputTypeError
+from xpreg.errors import InputError, InputTypeError
 from xpreg.progress import Progress
 from xpreg.solve import Problem, Solution, Solver
 
@@ -60,7 +60,20 @@ class Descent(Solver):
         return "Gradient descent"
 
     def check(self, problem: Problem) -> None:
-        problem.penalty.for_descent()
+        if problem.search:
+            raise InputError(
+                "CrossValidation needs ClosedForm(), or Iterative(), and squared loss."
+            )
+        if not problem.penalty.is_smooth:
+            raise InputError(
+                "Descent needs a smooth cost, and would reach no exact zero or bound. With l1 or "
+                "bounds, leave out solver=."
+            )
+        if len(np.unique(problem.penalty.alpha)) > 1:
+            raise InputError(
+                "Descent has one preconditioner, and so one alpha, for all targets. Fit them one "
+                "by one."
+            )
 
     @abstractmethod
     def epochs(self, objective: Objective, start: Point) -> Iterator[Iterate]:
@@ -98,7 +111,7 @@ class Descent(Solver):
                 interrupted = self._call_back(number, history[-1], objectives, iterates)
                 if interrupted or all(iterate.is_last for iterate in iterates):
                     break
-        solution = solution_at(objectives, iterates, history)
+        solution = solution_at(type(self).__name__, objectives, iterates, history)
         if solution.converged or limit is not None or interrupted:
             return solution
         return replace(solution, failure=explain_failure(shared, iterates, len(history)))

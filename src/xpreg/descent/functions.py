@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from xpreg import backends
+from xpreg.arguments import require_number
 from xpreg.backends import HOST, Array, Backend, UserArray
 from xpreg.data import Reading, names, open_source
 from xpreg.data.schema import ROUNDOFF, wider
 from xpreg.descent.kernels import Point, gradient_kernel, loss_kernel, of_slopes
+from xpreg.descent.ridge import Ridge
 from xpreg.descent.scale import HUBER_THRESHOLD, robust_scale
 from xpreg.design import Block
 from xpreg.errors import InputError
 from xpreg.losses import Loss, Squared
-from xpreg.solve import Problem, RidgePenalty
+from xpreg.solve import Penalty, Problem
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ def cost(
     loss: Loss = _SQUARED,
 ) -> UserArray:
     """J = Σ weightᵢ · loss(coef · xᵢ + intercept, yᵢ) + ½ alpha ‖coef‖², summed over targets."""
-    problem = Problem(True, RidgePenalty(alpha), loss)
+    problem = Problem(True, Penalty(require_number("alpha", alpha)), loss)
     return _evaluate(_cost, problem, X, y, sample_weight, coef, intercept)
 
 
@@ -48,7 +50,7 @@ def gradient(
     loss: Loss = _SQUARED,
 ) -> tuple[UserArray, UserArray]:
     """(dJ/dcoef, dJ/dintercept) for the J of `cost`, derived by hand."""
-    problem = Problem(True, RidgePenalty(alpha), loss)
+    problem = Problem(True, Penalty(require_number("alpha", alpha)), loss)
     return _evaluate(_gradient, problem, X, y, sample_weight, coef, intercept)
 
 
@@ -117,7 +119,7 @@ class _Arguments:
         coef: Any,
         intercept: Any,
     ) -> None:
-        reading = Reading(None if home is HOST else home, differentiable=True)
+        reading = Reading(None if home is HOST else home, differentiable=True, in_library=True)
         source = open_source(X, y, weights, reading=reading).for_model(intercept=True)
         if source.schema.has_levels and _n_slopes(coef) == source.schema.n_features + 1:
             # A fit without an intercept has a coefficient for the reference level too.
@@ -127,7 +129,7 @@ class _Arguments:
         intercept = names.vector_by_name("intercept", intercept, targets)
         self.source = source
         self.backend, self.algebra = source.backend, source.algebra
-        self._loss, self._penalty = problem.loss, problem.penalty.for_descent()
+        self._loss, self._penalty = problem.loss, Ridge(float(problem.penalty.alpha))
         if not self.backend.traced:
             source.count().require_observations()
         problem.loss.check_targets(source.schema.n_targets)

@@ -142,7 +142,9 @@ class Objective:
         if system is None or system.basis is None:
             return point
         A, coef = system.reduced.A, point.coef[:, None]
-        coef = system.apply_inverse(A.T @ (A @ coef) + self.penalty.gradient(coef))[:, 0]
+        coef = system.apply_inverse(A.T @ (A @ coef) + self.penalty.gradient(point.coef)[:, None])[
+            :, 0
+        ]
         means = self.preconditioner.has_intercept * self.preconditioner.means
         intercept = point.parameters[:1] + xp.vecdot(means, point.coef - coef)
         return point._replace(parameters=xp.concat([intercept, coef]))

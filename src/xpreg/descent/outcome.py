@@ -41,7 +41,7 @@ def coef_and_intercept(
 
 
 def solution_at(
-    objectives: list[Objective], iterates: list[Iterate], history: list[float]
+    solver: str, objectives: list[Objective], iterates: list[Iterate], history: list[float]
 ) -> Solution:
     shared, evaluations = objectives[0].shared, [iterate.evaluation for iterate in iterates]
     reduced = None if shared.system is None else shared.system.reduced
@@ -59,8 +59,9 @@ def solution_at(
     sizes = np.asarray([objective.target_size for objective in objectives])
     stds = np.asarray([objective.target_std for objective in objectives])
     return Solution(
+        solver=solver,
         fit_intercept=shared.fit_intercept and shared.own_constant is None,
-        penalty=shared.penalty,
+        penalty=shared.asked,
         loss=loss,
         counts=shared.moments.counts,
         coef=coef,

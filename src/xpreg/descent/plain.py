@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from xpreg.arguments import require_count, require_number
-from xpreg.backends import Array, Backend, Floats, Integers
+from xpreg.backends import Array, Backend, Floats, Integers, Operand
 from xpreg.backends.compiled import Kernels
 from xpreg.data import Rows
 from xpreg.descent.divergence import DivergenceCheck
@@ -21,7 +21,7 @@ from xpreg.descent.objective import Evaluation, Objective
 from xpreg.descent.outcome import Iterate
 from xpreg.descent.scale import HUBER_THRESHOLD
 from xpreg.descent.stopping import is_optimum
-from xpreg.descent.sweep import CompiledSteps, compiled_sweep, most_rows, sweep
+from xpreg.descent.sweep import CompiledSteps, compiled_sweep, for_batches, most_rows, sweep
 from xpreg.design import Block
 from xpreg.errors import InputError
 from xpreg.losses import Loss, Quantile
@@ -32,7 +32,7 @@ _SAMPLINGS = ("sequential", "shuffle", "random")
 class _Fixed(NamedTuple):
     point: Point
     #: The penalty's curvature, shared among the rows.
-    alpha: float
+    alpha: Operand
     #: Ones, with a zero for the intercept where none is fitted.
     free: Array
 
@@ -65,7 +65,7 @@ class _Rule:
             target=point.target,
             loss=type(loss).__name__,
             setting=loss.q if isinstance(loss, Quantile) else threshold,
-            alpha=fixed.alpha,
+            alpha=float(fixed.alpha),
             has_intercept=bool(fixed.free[0]),
         )
 
@@ -108,7 +108,7 @@ class PlainGradientDescent(Descent):
                 rate = float(self._rates(epoch - 1, 1)[0])
                 state = state._replace(parameters=state.parameters - rate * free * mean)
             else:
-                fixed = _Fixed(here.point, objective.penalty.alpha / n_rows, free)
+                fixed = _Fixed(here.point, objective.penalty.curvature / n_rows, free)
                 advance = functools.partial(
                     self._sweep, _Rule(objective.loss), fixed, self.batch_size
                 )
@@ -133,10 +133,11 @@ class PlainGradientDescent(Descent):
         if (n_rows := len(rows)) == 0:
             return state
         size = min(size, n_rows)
-        count = -(-n_rows // size)
+        rows, count = for_batches(rows, size), -(-n_rows // size)
         order = self._order(n_rows, count * size, state.parts_swept)
         rates = self._rates(state.steps_taken, count)
-        if rows.compiled is not None and rule.loss.is_built_in and size <= most_rows(rows):
+        known = rule.loss.is_built_in and isinstance(fixed.alpha, float)
+        if rows.compiled is not None and known and size <= most_rows(rows):
             steps = rule.compiled(rows.compiled, fixed)
             parameters = compiled_sweep(rows, steps, state.parameters, order, size, rates)
         else:

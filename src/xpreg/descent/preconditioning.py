@@ -11,14 +11,14 @@ import functools
 import math
 from typing import NamedTuple
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, to_host
 from xpreg.data import EPSILON, Source
-from xpreg.descent.column_moments import ColumnMoments
 from xpreg.descent.eigenvalue import eigenvalue_lower_bound
+from xpreg.descent.ridge import Ridge
 from xpreg.design import Block
 from xpreg.errors import TooLargeError
-from xpreg.factor import Purpose, ReducedProblem, factorise
-from xpreg.factor.footprint import factor_bytes, fits_in_memory
+from xpreg.factor import ColumnMoments, Purpose, ReducedProblem, factorise
+from xpreg.factor.footprint import has_room, passes_per_factor
 from xpreg.factor.noise import is_flat, rounding_bound
 from xpreg.linalg import nonzero
 from xpreg.solve import Problem, System
@@ -69,20 +69,23 @@ class Preconditioning:
         self.backend = source.algebra
         self.n_features = source.schema.n_features
         self.fit_intercept, self.loss = problem.fit_intercept, problem.loss
-        self.penalty = problem.penalty.for_descent()
+        self.asked = problem.penalty.for_schema(source.schema)
+        self.penalty = Ridge(float(self.asked.alphas(source.schema.n_targets)[0]))
         exact = problem.needs_exact_factor
         self._purpose = Purpose.ANY_SOLUTION if exact else Purpose.LEAST_SQUARES
         self.system: System | None = None
         #: Where an intercept stands in for the user's own constant column: v with X v = 1.
         self.own_constant: Array | None = None
         if self.n_features <= _NARROW or problem.needs_factor:
-            self.moments = ColumnMoments.from_factor(self.whiten().reduced.factor)
+            reduced = ReducedProblem(factorise(source, self._purpose), self.fit_intercept)
+            self._adopt(ColumnMoments.from_factor(reduced.factor))
+            self.whiten(reduced)
             return
-        self.moments = ColumnMoments.measure(source)
-        self.moments.counts.require_observations()
+        self._adopt(ColumnMoments.measure(source))
         underdetermined = self.moments.counts.n_obs <= self.n_features + 1
         # Only the factor gives the slopes of least norm, and tells what a constant column means.
-        if self.can_whiten and (underdetermined or self._has_constant_column()):
+        needed = self.penalty.is_zero or not source.is_sparse
+        if self.can_whiten and needed and (underdetermined or self._has_constant_column()):
             self.whiten()
         elif underdetermined and self.penalty.is_zero:
             raise TooLargeError(
@@ -91,20 +94,31 @@ class Preconditioning:
                 "memory. Add a ridge penalty with alpha=."
             )
 
+    def _adopt(self, moments: ColumnMoments) -> None:
+        moments.counts.require_observations()
+        self.moments = moments
+        if self.asked.standardize and not self.penalty.is_zero:
+            self.penalty = Ridge(self.penalty.alpha, moments.standard_units(self.backend))
+
     @property
     def can_whiten(self) -> bool:
-        size = factor_bytes(self.moments.counts.n_rows, self.source.schema)
-        return self.system is None and fits_in_memory(self.backend, size)
+        return self.system is None and has_room(self.source, self.moments.counts.n_rows)
 
-    def whiten(self) -> System:
-        factor = factorise(self.source, self._purpose)
-        self.system = System(ReducedProblem(factor, self.fit_intercept), self.penalty.alpha)
-        return self.system
+    def whiten(self, reduced: ReducedProblem | None = None) -> None:
+        if reduced is None:
+            reduced = ReducedProblem(factorise(self.source, self._purpose), self.fit_intercept)
+        scale = None if self.penalty.scale is None else to_host(self.penalty.scale)
+        self.system = System(reduced, self.penalty.alpha, scale)
 
     @property
     def passes_per_factor(self) -> int:
         """How many passes cost as much as whitening would."""
-        return max(_LEAST_PASSES_BEFORE_FACTOR, self.n_features // _COLUMNS_PER_PASS)
+        passes = self.n_features // _COLUMNS_PER_PASS
+        if self.source.is_sparse:  # The factor's own algebra then outweighs its pass.
+            passes = min(
+                int(passes_per_factor(self.source, self.moments.counts.n_rows)), _MOST_PASSES // 2
+            )
+        return max(_LEAST_PASSES_BEFORE_FACTOR, passes)
 
     def preconditioner(self, shift: Array | None) -> Preconditioner:
         """For a point that subtracts `shift` from X, and the cost per unit of weight."""
@@ -113,7 +127,7 @@ class Preconditioning:
         if self.system is not None:
             matrix = self.system.whitener * math.sqrt(moments.total_weight)
         else:  # Jacobi: 1 / √(the Hessian's diagonal).
-            diagonal = self.sizes[:d] ** 2 + self.penalty.alpha / moments.total_weight
+            diagonal = self.sizes[:d] ** 2 + self.penalty.curvature / moments.total_weight
             # Less than this is the moments' own rounding of a constant.
             varies = self.sizes[:d] > 1e-6 * EPSILON * xp.abs(moments.shift[:d])
             matrix = xp.where(varies, 1 / xp.sqrt(nonzero(self.backend, diagonal)), 0.0)
@@ -166,7 +180,7 @@ class Preconditioning:
         """
         backend, weight, can_whiten = self.backend, self.moments.total_weight, self.can_whiten
         scaling, centre, has_intercept = self.preconditioner(self.shift)
-        penalty = self.penalty.alpha / weight * scaling**2
+        penalty = self.penalty.curvature / weight * scaling**2
         if can_whiten and not has_intercept:
             penalty = 0 * penalty
         elif not has_intercept:  # With no factor to fall back on, take it about the origin.

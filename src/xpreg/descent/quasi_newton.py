@@ -91,10 +91,16 @@ class InverseHessian:
         costly = n_obs * preconditioner.matrix.shape[1] ** 2 > _CHEAP_HESSIAN
         arrays = here.point, preconditioner, self._difference_step(here), _FLAT * costly
         hessian, total, left_out, n_curved = objective.source.reduce(
-            _hessian_kernel, *arrays, loss=objective.loss, least_rows=256
+            _hessian_kernel,
+            *arrays,
+            loss=objective.loss,
+            least_rows=256,
+            made=here.gradient.shape[0],
         )
         if not objective.penalty.is_zero:
             to_coef = xp.concat([0 * preconditioner.means[:, None], preconditioner.matrix], axis=1)
+            if (scale := objective.penalty.scale) is not None:
+                to_coef = scale[:, None] * to_coef
             hessian = hessian + objective.penalty.alpha * backend.gram(to_coef)
         # Whitened, a row adds the identity on average.
         hessian = hessian + (left_out + _DAMPING * total) * backend.eye(hessian.shape[0])

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from xpreg import backends
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, Operand
 from xpreg.backends.kernels import probes
 from xpreg.data import Rows
 from xpreg.descent.kernels import Point, chain_rule, of_slopes, predict
 from xpreg.descent.objective import Evaluation, Objective
 from xpreg.descent.preconditioning import Preconditioner
-from xpreg.descent.sweep import mean_gradient, sweep
+from xpreg.descent.sweep import for_batches, mean_gradient, sweep
 from xpreg.design import Block
 from xpreg.linalg import norm
 from xpreg.losses import Loss
@@ -36,7 +36,7 @@ class _Snapshot(NamedTuple):
     preconditioner: Preconditioner
     gradient: Array
     #: The penalty's curvature, and the rows, for each unit of weight.
-    alpha: float
+    alpha: Operand
     rows_per_weight: float
 
 
@@ -80,7 +80,7 @@ class Sweeps:
             here.point,
             objective.preconditioner,
             here.gradient,
-            alpha=objective.penalty.alpha / weight,
+            alpha=objective.penalty.curvature / weight,
             rows_per_weight=self._n_rows / weight,
         )
         damping = 0.25**self._setbacks
@@ -111,6 +111,7 @@ def _sweep(plan: _Plan, state: tuple[Array, int], rows: Rows) -> tuple[Array, in
     (theta, part), size = state, min(plan.batch_size, len(rows))
     if size == 0:
         return state
+    rows = for_batches(rows, size)
     random, count = np.random.default_rng((plan.seed, part)), len(rows) // size
     sample = rows.select(random.integers(len(rows), size=max(size, _LEAST_SAMPLE)))
     curvature = _largest_curvature(plan, sample) * len(sample) / size

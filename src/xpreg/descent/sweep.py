@@ -14,6 +14,7 @@ from xpreg.data import Rows
 from xpreg.design import Block
 
 _GATHER_BYTES = 8 * MEBIBYTE
+_SMALL_BATCH = 100_000
 
 #: From the rows, θ, their order, the batch size and the rates, to the last θ.
 CompiledSteps: TypeAlias = Callable[[StoredRows, Array, Integers, int, Floats], Array]
@@ -78,9 +79,14 @@ def compiled_sweep(
     return theta
 
 
+def for_batches(rows: Rows, size: int) -> Rows:
+    """A small batch is quicker to fill in than to index as a sparse matrix."""
+    return rows.densified() if size * rows.schema.n_features <= _SMALL_BATCH else rows
+
+
 def most_rows(rows: Rows) -> int:
     """That are gathered at once."""
-    return max(rows.backend.block_bytes, _GATHER_BYTES) // (8 * rows.schema.n_augmented)
+    return max(rows.backend.block_bytes, _GATHER_BYTES) // (8 * rows.row_width)
 
 
 def mean_gradient(rows: Rows, rule: Rule, theta: Array, fixed: Any) -> Array:

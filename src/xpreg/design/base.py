@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, Integers
 from xpreg.compensated import SlicedMatrix
 
 
@@ -81,6 +81,8 @@ class Design(Protocol):
         """[1, A − shift] with no rounding, for compensated products. Rows not `used` are zero."""
 
     def columns(self, start: int, stop: int) -> Design: ...
+
+    def take_columns(self, backend: Backend, columns: Integers) -> Design: ...
 
     def take_rows(self, backend: Backend, rows: Array) -> Design: ...
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xpreg import compensated
-from xpreg.backends import Array, Backend
-from xpreg.compensated import SlicedMatrix
+from xpreg.backends import Array, Backend, Integers
+from xpreg.compensated import Pair, SlicedMatrix
 from xpreg.design.base import Origin, Targets, subtract_shift
 
 
@@ -47,12 +47,26 @@ class DenseDesign(NamedTuple):
         remainder = self.remainder
         if remainder is not None:
             remainder = xp.concat([xp.zeros_like(values[:, :1]), remainder], axis=1)
-        exact = compensated.shifted(backend, values, remainder, xp.concat([zero[:1], shift]), used)
-        return SlicedMatrix.of(backend, exact, bits)
+        exact = compensated.shifted(
+            backend, values, remainder, xp.concat([backend.zeros(1), shift]), used
+        )
+        return sliced_matrix(backend, exact, bits)
 
     def columns(self, start: int, stop: int) -> DenseDesign:
         remainder = None if self.remainder is None else self.remainder[:, start:stop]
         return DenseDesign(self.values[:, start:stop], remainder)
+
+    def take_columns(self, backend: Backend, columns: Integers) -> DenseDesign:
+        own = backend.from_host(columns)
+        remainder = None if self.remainder is None else backend.take_rows(self.remainder.T, own).T
+        return DenseDesign(backend.take_rows(self.values.T, own).T, remainder)
+
+    def beside(self, backend: Backend, columns: Array) -> DenseDesign:
+        """With more columns, in float64."""
+        xp, remainder = backend.xp, self.remainder
+        if remainder is not None:
+            remainder = xp.concat([remainder, xp.zeros_like(columns)], axis=1)
+        return DenseDesign(xp.concat([backend.cast(self.values), columns], axis=1), remainder)
 
     def take_rows(self, backend: Backend, rows: Array) -> DenseDesign:
         remainder = None if self.remainder is None else backend.take_rows(self.remainder, rows)
@@ -91,6 +105,12 @@ class DenseDesign(NamedTuple):
 
     def to_dense(self) -> Array:
         return self.values
+
+
+def sliced_matrix(backend: Backend, matrix: Pair, bits: int) -> SlicedMatrix:
+    units = compensated.column_units(backend, matrix.high)
+    slices = compensated.cut(backend, Pair(matrix.high / units, matrix.low / units), bits, 1.0)
+    return SlicedMatrix(tuple(map(DenseDesign, slices)), units[:, None], bits)
 
 
 def _or_zeros(backend: Backend, values: Array, remainder: Array | None) -> Array:

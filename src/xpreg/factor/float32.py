@@ -37,7 +37,7 @@ def float32_pays(rows: Rows) -> bool:
     d, kernels = rows.schema.n_features, rows.compiled
     if kernels is not None and d < _LEAST_COMPILED_FEATURES and kernels.beats_blas(d * d):
         return False
-    large = len(rows) * d >= _LEAST_VALUES and not level_gram.pays(rows)
+    large = len(rows) * d >= _LEAST_VALUES and not (rows.is_sparse or level_gram.pays(rows))
     return rows.backend.quick_float32 and rows.schema.dtype == "float32" and large
 
 

@@ -32,14 +32,12 @@ def _operations(schema: Schema) -> tuple[int, int]:
 
 
 def pays(rows: Rows) -> bool:
-    if not rows.X.has_codes or rows.compiled is None:
+    if not rows.X.has_codes or rows.is_long or (kernels := rows.backend.compiled) is None:
         return False
     schema = rows.schema
     numeric = 1 + len(schema.columns or ())
     by_codes, by_dummies = _operations(schema)
-    return by_codes < by_dummies and rows.compiled.beats_blas(
-        numeric * (numeric + schema.n_targets)
-    )
+    return by_codes < by_dummies and kernels.beats_blas(numeric * (numeric + schema.n_targets))
 
 
 def measure(rows: Rows, shift: Array) -> tuple[Array, Array]:

@@ -37,8 +37,11 @@ def gram(rows: Rows, origin: Origin) -> Moments:
     split, size = 1 + rows.schema.n_features, rows.schema.n_augmented
     override = _override(rows, origin, _compiled_gram, split * (size - split // 2), split * size)
     fused = _fused(origin, _compiled_gram, size)
+    least = _least_rows(rows)
+    if rows.is_sparse:
+        least = max(least, size**2 // rows.row_width)
     return rows.reduce(
-        _gram_kernel, origin, least_rows=_least_rows(rows), override=override, fused=fused
+        _gram_kernel, origin, least_rows=least, made=size, override=override, fused=fused
     )
 
 
@@ -55,7 +58,13 @@ def project(
     override = _override(rows, origin, kernel, operations, n_sums)
     fused = _fused(origin, kernel, rows.schema.n_augmented + n_directions + n_targets)
     return rows.reduce(
-        _project_kernel, *arrays, least_rows=least, override=override, fused=fused, cross=cross
+        _project_kernel,
+        *arrays,
+        least_rows=least,
+        made=n_directions + n_targets,
+        override=override,
+        fused=fused,
+        cross=cross,
     )
 
 

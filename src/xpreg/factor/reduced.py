@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
-from xpreg.backends import Array, threads
+import numpy as np
+
+from xpreg.backends import Array, Floats, threads
 from xpreg.data import EPSILON
 from xpreg.data.source import BEYOND_FLOAT64
 from xpreg.errors import InputError
@@ -110,6 +113,13 @@ class ReducedProblem:
     def intercept(self, coef: Array) -> Array:
         """The best one for these slopes: mean(y) − mean(X) · coef, or zero."""
         return self.centre[self.n_features :] - self.centre[: self.n_features] @ coef
+
+    def in_units(self, units: Floats) -> ReducedProblem:
+        """With each feature divided by its unit."""
+        factor = self.factor
+        divisors = self.backend.from_host(np.concat([[1], units, np.ones(factor.schema.n_targets)]))
+        scaled = replace(factor, R=factor.R / divisors, shift=factor.shift / divisors[1:])
+        return ReducedProblem(scaled, self.fit_intercept)
 
     def centred(self) -> ReducedProblem | None:
         """The problem about the means, if the model has an intercept or its columns make one.

@@ -33,7 +33,8 @@ def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
     """Each route returns None where it would lose digits, and the next one takes over."""
     d, operations = rows.schema.n_features, len(rows) * rows.schema.n_augmented**2
     nearly_square = len(rows) <= 2 * d + 2
-    worth_a_try = rows.compiled is not None and operations > _LARGE_QR and len(rows) > 1.25 * d
+    quick_gram = rows.compiled is not None or rows.is_sparse
+    worth_a_try = quick_gram and operations > _LARGE_QR and len(rows) > 1.25 * d
     if is_small(rows) or (nearly_square and not worth_a_try):
         return by_householder(rows, shift)
     one_solution = purpose is not Purpose.ANY_SOLUTION
@@ -52,6 +53,7 @@ def by_cheapest_route(rows: Rows, shift: Array, purpose: Purpose) -> Factor:
 
 
 def by_householder(rows: Rows, shift: Array) -> Factor:
+    rows = rows.densified()
     backend, kernels, d = rows.algebra, rows.compiled, rows.schema.n_features
     if kernels is not None and kernels.beats_lapack(len(rows), 1 + d):
         R = kernels.augmented_qr(rows.stored(rows.index), shift, d)
@@ -66,7 +68,7 @@ def by_householder(rows: Rows, shift: Array) -> Factor:
 
 def _by_blocks(rows: Rows, shift: Array) -> Factor:
     """Householder QR of each block, and merges. Unlike the second pass, they mix no columns."""
-    size = rows.block_rows(2 * rows.schema.n_augmented)
+    size = rows.densified().block_rows(2 * rows.schema.n_augmented)
     blocks = (rows.select(slice(start, start + size)) for start in range(0, len(rows), size))
     merged = reduce_pairwise(Factor.merge, (by_householder(block, shift) for block in blocks))
     return replace(merged, counts=rows.counts)

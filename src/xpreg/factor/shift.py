@@ -6,8 +6,10 @@ centred sum of squares.
 
 from __future__ import annotations
 
+import numpy as np
+
 from xpreg import backends
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, to_host
 from xpreg.data import EPSILON, Rows
 from xpreg.data.tables import Index
 from xpreg.design import Block
@@ -21,9 +23,22 @@ _FAR = 8.0
 def first_shift(rows: Rows) -> Array:
     """A median of a few rows. As a value of the data, it shifts most columns exactly."""
     with rows.backend.scope():
-        sample = rows.backend.run(_values_kernel, rows.read(_sample(rows)))
-        ordered = rows.algebra.xp.sort(backends.move(sample, rows.algebra), axis=0, stable=False)
-        return ordered[(ordered.shape[0] - 1) // 2, :]
+        block = rows.read(_sample(rows))
+        if not rows.is_sparse:
+            return _medians(rows, block)
+        # A column that is mostly zero has a shift of zero, and stays sparse.
+        occupied = np.flatnonzero(
+            to_host(block.X.shifted(rows.backend, None).column_peaks(rows.backend))
+        )
+        medians = _medians(rows, block._replace(X=block.X.take_columns(rows.backend, occupied)))
+        shift = np.zeros(rows.schema.n_augmented - 1)
+        shift[np.r_[occupied, rows.schema.n_features : len(shift)]] = to_host(medians)
+        return rows.algebra.from_host(shift)
+
+
+def _medians(rows: Rows, block: Block) -> Array:
+    sample = backends.move(rows.backend.run(_values_kernel, block), rows.algebra)
+    return rows.algebra.xp.sort(sample, axis=0, stable=False)[(sample.shape[0] - 1) // 2, :]
 
 
 def _sample(rows: Rows) -> Index:

@@ -12,6 +12,7 @@ import numpy as np
 from xpreg.backends import HOST, Floats, Mask, to_host
 from xpreg.errors import InferenceError
 from xpreg.factor import Factor, ReducedProblem
+from xpreg.factor.footprint import factor_bytes
 from xpreg.inference.identification import Identification
 from xpreg.linalg import row_norms
 from xpreg.solve import Solution, System
@@ -29,10 +30,7 @@ class Diagnostics:
     @property
     def factor(self) -> Factor:
         if self.solution.factor is None:
-            raise InferenceError(
-                "This needs the design's factor, which descent on wide data does not make. "
-                "Fit with ClosedForm()."
-            )
+            raise InferenceError(f"This needs the design's factor: {why_no_factor(self.solution)}.")
         return self.solution.factor
 
     @contextmanager
@@ -94,7 +92,7 @@ class Diagnostics:
             return Identification(self.reduced)
 
     def identified(self) -> Mask:
-        """For each of [intercept, coef], whether the problem determines it. A penalty does."""
+        """For each of [intercept, coef], whether the problem determines it. A penalty chooses."""
         solution = self.solution
         if not solution.penalty.is_zero or not solution.dependent:
             return np.ones(1 + solution.schema.n_features, dtype=bool)
@@ -119,6 +117,15 @@ class Diagnostics:
         if solution.share_explained is None:
             return np.full(solution.schema.n_targets, np.nan)
         return solution.share_explained
+
+
+def why_no_factor(solution: Solution) -> str:
+    solver = "the Iterative solver" if solution.solver == "Iterative" else "descent on wide data"
+    size = factor_bytes(solution.counts.n_obs, solution.schema) / 1e9
+    return (
+        f"{solver} makes no factor. solver=xpreg.ClosedForm() does, in about {size:,.1f} GB of "
+        "memory"
+    )
 
 
 def bread_root(system: System) -> Floats:

@@ -8,15 +8,20 @@ import numpy as np
 
 from xpreg.backends import HOST, Floats
 from xpreg.errors import InferenceError
-from xpreg.inference.diagnostics import Diagnostics
+from xpreg.inference.diagnostics import Diagnostics, why_no_factor
 from xpreg.losses import Loss
-from xpreg.solve import Penalty, Solution
+from xpreg.solve import Solution
 
 
-def why_not_least_squares(loss: Loss, penalty: Penalty) -> str | None:
+def why_not_least_squares(loss: Loss, is_smooth: bool, is_unpenalised: bool) -> str | None:
     if not loss.is_squared:
         return f"these statistics follow from least squares, and the loss is {loss!r}"
-    if not penalty.is_zero:
+    if not is_smooth:
+        return (
+            "l1 and bounds choose the slopes that are free from the same data, so least-squares "
+            "statistics do not apply"
+        )
+    if not is_unpenalised:
         return (
             "ridge biases the coefficients, so least-squares statistics do not hold for alpha > 0"
         )
@@ -24,11 +29,12 @@ def why_not_least_squares(loss: Loss, penalty: Penalty) -> str | None:
 
 
 def why_no_inference(solution: Solution) -> str | None:
-    if reason := why_not_least_squares(solution.loss, solution.penalty):
+    penalty = solution.penalty
+    if reason := why_not_least_squares(solution.loss, penalty.is_smooth, penalty.is_zero):
         return reason
     if not solution.converged:
         return "descent stopped before it reached the optimum"
-    return "descent on wide data makes no factor" if solution.factor is None else None
+    return why_no_factor(solution) if solution.factor is None else None
 
 
 class Likelihood:

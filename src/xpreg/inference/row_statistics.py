@@ -51,7 +51,7 @@ def _unit_variance(diagnostics: Diagnostics, rows: Rows) -> Array:
 def _variance(diagnostics: Diagnostics, rows: Rows, roots: Floats) -> Array:
     identification = diagnostics.identification
     arrays = identification.centre, identification.centre_remainder, roots
-    return rows.map_rows(_variance_kernel, *arrays, identification.dependencies)
+    return rows.densified().map_rows(_variance_kernel, *arrays, identification.dependencies)
 
 
 def _variance_kernel(

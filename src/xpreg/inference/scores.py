@@ -24,11 +24,11 @@ from xpreg.inference.diagnostics import Diagnostics
 _WELL_CONDITIONED = 100.0
 
 
-class _Centred(NamedTuple):
-    """The fitted plane, which passes through `origin`."""
+class _Plane(NamedTuple):
+    """The fitted plane: y − shift = [1, X − shift] · parameters."""
 
     origin: Origin
-    coef: Array
+    parameters: Array
 
 
 class _GroupSums(NamedTuple):
@@ -49,11 +49,24 @@ class Scores:
         for size in to_host(reduced.factor.centred_norms):
             require_moderate("X or y", float(size), power=4)
         origin = Origin(reduced.centre, shift_remainder=reduced.centre_remainder)
-        self._plane = _Centred(origin, HOST.from_host(diagnostics.solution.coef))
+        coef, self._whitener = diagnostics.solution.coef, self.bread_root
+        intercept = np.zeros(coef.shape[1])
+        if source.is_sparse and reduced.fit_intercept:
+            # The centre would fill every column. [1, x − centre] = [1, x − shift] − [0, offset].
+            origin, offset, d = (
+                Origin(reduced.factor.shift),
+                to_host(reduced.factor.offset),
+                len(coef),
+            )
+            intercept, self._whitener = offset[d:] - offset[:d] @ coef, self.bread_root.copy()
+            self._whitener[0] -= offset[:d] @ self.bread_root[1:]
+        elif reduced.fit_intercept:  # A later part may be sparse.
+            self._source = self._source.densified()
+        self._plane = _Plane(origin, HOST.from_host(np.vstack([intercept, coef])))
 
     def outer_products(self, leverage_power: int) -> tuple[Floats, int]:
         """For each target Σ gᵢgᵢᵀ / (1 − leverageᵢ)^power; and how many leverages are 1."""
-        P, diagnostics = self.bread_root, self._diagnostics
+        P, diagnostics = self._whitener, self._diagnostics
         whiten_rows = leverage_power or diagnostics.system.amplification > _WELL_CONDITIONED
         kernel = functools.partial(_fused_outer_products, leverage_power=leverage_power)
         fused = Fused(kernel, "products", self._source.schema.n_augmented + P.shape[1] + 1)
@@ -65,6 +78,7 @@ class Scores:
             diagnostics.leverage_noise,
             leverage_power=leverage_power,
             least_rows=1024,
+            made=len(P),
             fused=fused if plain else None,
         )
         sums = to_host(products)
@@ -74,24 +88,22 @@ class Scores:
         """Shape (targets, groups with observations, ·)."""
         by_part = functools.partial(_sums_by_group, self._plane)
         sums = self._source.map_parts(by_part, _merge_groups).sums
-        sums, P = sums[sums[:, 0] > 0, 1:], self.bread_root
-        n_targets = self._plane.coef.shape[1]
+        sums, P = sums[sums[:, 0] > 0, 1:], self._whitener
+        n_targets = self._plane.parameters.shape[1]
         return np.swapaxes(sums.reshape(len(sums), n_targets, len(P)), 0, 1) @ P
 
 
-def _features_and_residuals(
-    backend: Backend, block: Block, plane: _Centred
-) -> tuple[Design, Array]:
-    """[1, X − centre] and the residuals, each times the square root of the weights."""
-    Z, split = block.augmented(backend, plane.origin), 1 + plane.coef.shape[0]
-    targets = Z.columns(split, Z.shape[1]).to_dense()
-    return Z.columns(0, split), targets - Z.columns(1, split).matvec(plane.coef)
+def _features_and_residuals(backend: Backend, block: Block, plane: _Plane) -> tuple[Design, Array]:
+    """[1, X − shift] and the residuals, each times the square root of the weights."""
+    Z, split = block.augmented(backend, plane.origin), plane.parameters.shape[0]
+    F, targets = Z.columns(0, split), Z.columns(split, Z.shape[1]).to_dense()
+    return F, targets - F.matvec(plane.parameters)
 
 
 def _outer_product_kernel(
     backend: Backend,
     block: Block,
-    plane: _Centred,
+    plane: _Plane,
     P: Array | None,
     leverage_noise: float,
     *,
@@ -112,17 +124,17 @@ def _outer_product_kernel(
 def _fused_outer_products(
     kernels: FusedKernels,
     rows: StoredRows,
-    plane: _Centred,
+    plane: _Plane,
     P: Floats | None,
     leverage_noise: float,
     *,
     leverage_power: int,
 ) -> tuple[Any, Any]:
-    coef = to_host(plane.coef)
-    d, n_targets = coef.shape
+    parameters = to_host(plane.parameters)
+    split, n_targets = parameters.shape
     # Z times these is the whitened features, and each target's residual.
-    whitening = np.pad(np.eye(1 + d) if P is None else P, [(0, n_targets), (0, 0)])
-    to_residuals = np.vstack([np.zeros(n_targets), -coef, np.eye(n_targets)])
+    whitening = np.pad(np.eye(split) if P is None else P, [(0, n_targets), (0, 0)])
+    to_residuals = np.vstack([-parameters, np.eye(n_targets)])
     matrices = (np.column_stack([whitening, column]) for column in to_residuals.T)
     shift = plane.origin.shift
     results = [kernels.scores(rows, shift, M, leverage_power, leverage_noise) for M in matrices]
@@ -130,20 +142,20 @@ def _fused_outer_products(
 
 
 def _group_kernel(
-    backend: Backend, block: Block, plane: _Centred, codes: Array, *, count: int
+    backend: Backend, block: Block, plane: _Plane, codes: Array, *, count: int
 ) -> Array:
     F, residuals = _features_and_residuals(backend, block, plane)
     parts = [F.columns(0, 1), *(F.scaled_rows(residuals[:, j]) for j in range(residuals.shape[1]))]
     return backend.xp.concat([part.segment_sums(backend, codes, count) for part in parts], axis=1)
 
 
-def _sums_by_group(plane: _Centred, rows: Rows) -> _GroupSums:
+def _sums_by_group(plane: _Plane, rows: Rows) -> _GroupSums:
     """Rows are visited by group, so a block holds few groups."""
-    backend, (d, n_targets) = rows.backend, plane.coef.shape
+    backend, (split, n_targets) = rows.backend, plane.parameters.shape
     if rows.groups is None:
         raise InputError("cov_type='cluster' needs groups=, or a label in each batch.")
     if len(rows) == 0:
-        return _GroupSums(np.zeros(0, dtype=bool), np.zeros((0, 1 + (1 + d) * n_targets)))
+        return _GroupSums(np.zeros(0, dtype=bool), np.zeros((0, 1 + split * n_targets)))
     labels, codes = np.unique_inverse(rows.groups.labels)
     plane = backends.move(plane, backend)
 
@@ -155,7 +167,7 @@ def _sums_by_group(plane: _Centred, rows: Rows) -> _GroupSums:
         return [_GroupSums(labels[present], sums[: len(present)])]
 
     by_group = rows.select(np.argsort(codes[as_key(rows.index)], stable=True))
-    return _merge_groups(*by_group.map_blocks(over_block, operator.iadd))
+    return _merge_groups(*by_group.map_blocks(over_block, operator.iadd, made=split))
 
 
 def _merge_groups(*parts: _GroupSums) -> _GroupSums:

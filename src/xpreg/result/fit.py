@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -29,7 +30,7 @@ from xpreg.result.output import Output, holding_squares
 from xpreg.result.plane import predict_kernel, residual_kernel
 from xpreg.result.predictor import Predictor
 from xpreg.result.report import Report
-from xpreg.solve import RidgePath, Solution
+from xpreg.solve import PenaltyPath, Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,14 +117,35 @@ class Fit:
         return self.solution.counts.n_dropped
 
     @property
-    def alpha(self) -> float:
-        """The ridge penalty, as given or as cross-validation chose it."""
-        return self.solution.penalty.alpha
+    def alpha(self) -> Any:
+        """The ridge penalty, as given or chosen: a float, or a NumPy array by target."""
+        return copy.copy(self.solution.penalty.alpha)
 
     @property
-    def path(self) -> RidgePath | None:
-        """The penalties that cross-validation tried, where it chose `alpha`."""
+    def l1(self) -> Any:
+        """The L1 penalty, as given or chosen: a float, or a NumPy array by feature."""
+        return copy.copy(self.solution.penalty.l1)
+
+    @property
+    def bounds(self) -> tuple[Any, Any] | None:
+        """(lower, upper), each a float or a NumPy array by feature. An open end is infinite."""
+        penalty = self.solution.penalty
+        return copy.deepcopy((penalty.lower, penalty.upper)) if penalty.has_bounds else None
+
+    @property
+    def standardize(self) -> bool:
+        """Whether the penalties are in units of each column's standard deviation."""
+        return self.solution.penalty.standardize
+
+    @property
+    def path(self) -> PenaltyPath | None:
+        """What cross-validation tried: a `RidgePath` or a `LassoPath`."""
         return self.solution.path
+
+    @property
+    def solver(self) -> str | None:
+        """The name of the solver that ran. A descent saved by release 0.1.0 has none."""
+        return self.solution.solver
 
     @property
     def loss(self) -> Loss:
@@ -132,7 +154,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether the optimum was reached. Always true of the closed form."""
+        """Whether the optimum was reached. Only descent stops short of it."""
         return self.solution.converged
 
     @property

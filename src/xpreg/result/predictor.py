@@ -92,7 +92,7 @@ class Predictor:
 
     def score(self, X: Any, y: Any, weights: Any) -> float:
         source = open_source(X, y, weights, reading=self.reading(X))
-        source = Mapped(source, Rows.predictable, source.schema)
+        source = Mapped(source, self._scorable, source.schema)
         with source.scope():
             source.count().require_observations()
             sums = source.reduce(squares_kernel, self.plane, combine=SumsOfSquares.merge)
@@ -100,6 +100,16 @@ class Predictor:
         if not np.all(np.isfinite(rss)):
             source.check_values()
         return float(np.mean(1 - share_of(rss, to_host(sums.total))))
+
+    def _scorable(self, rows: Rows) -> Rows:
+        return self.for_shift(rows.predictable())
+
+    def for_shift(self, rows: Rows) -> Rows:
+        """A fit to dense rows may shift every column, which fills sparse ones."""
+        if self.plane.shift is None or not rows.is_sparse:
+            return rows
+        n_shifted = np.count_nonzero(to_host(self.plane.shift))
+        return rows.densified() if n_shifted > 4 * rows.row_width else rows
 
     def reading(self, X: Any) -> Reading:
         """For rows that count together, and so leave out the incomplete ones if the fit did."""
@@ -114,15 +124,16 @@ class Predictor:
         rows = open_rows(X, y, weights, reading=reading, numbering=numbering)
         if weights is not None:
             self.check(rows)
-        return rows
+        return self.for_shift(rows)
 
     def check(self, rows: Rows) -> None:
         rows.check_values(allow_missing=self.missing == "drop")
 
     def per_row(self, rows: Rows, values: Array) -> UserArray:
         """A column of results for each target, as the caller gets it."""
-        backend, xp = rows.backend, rows.backend.xp
+        backend, xp = rows.home, rows.home.xp
         with backend.scope():
+            values = backends.move(values, backend)
             if self.schema.single_target and values.ndim == 2:
                 values = values[:, 0]
             if backend.traced:

@@ -11,10 +11,11 @@ from xpreg.data import ROUNDOFF, Reading, Source, open_batches, open_source
 from xpreg.data.files.paths import PathLike
 from xpreg.errors import InputError
 from xpreg.factor import Factor, factorise
+from xpreg.losses import Squared
 from xpreg.progress import Progress
 from xpreg.result import storage
 from xpreg.result.fit import Fit
-from xpreg.solve import ClosedForm, CrossValidation, Problem, as_penalty
+from xpreg.solve import ClosedForm, Problem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,10 +125,18 @@ class SufficientStats:
         """The largest `Fit.factor_error` among the fits that these came from. Rows add none."""
         return self.factor.error
 
-    def fit(self, *, fit_intercept: bool = True, alpha: float | CrossValidation = 0.0) -> Fit:
-        """Least squares, or ridge. `alpha` may be generalised cross-validation."""
-        problem = Problem(fit_intercept, as_penalty(alpha))
-        if problem.penalty.n_folds:
+    def fit(
+        self,
+        *,
+        fit_intercept: bool = True,
+        alpha: Any = 0.0,
+        l1: Any = 0.0,
+        bounds: Any = None,
+        standardize: bool = False,
+    ) -> Fit:
+        """Squared loss, with the keywords of `xpreg.fit`. `CrossValidation` takes no folds."""
+        problem = Problem.of(fit_intercept, alpha, l1, bounds, standardize, Squared())
+        if problem.search and problem.search.plan.folds is not None:
             raise InputError("Merged statistics have no folds. Use CrossValidation().")
         with self.backend.scope(), HOST.scope():
             solution = ClosedForm().solve_factor(self.factor, problem)

@@ -8,7 +8,6 @@ import numpy as np
 
 from xpreg.backends import Mask, to_host
 from xpreg.data import listing
-from xpreg.inference import why_not_least_squares
 from xpreg.result.report import Report
 
 if TYPE_CHECKING:
@@ -19,8 +18,15 @@ def one_line(fit: Fit) -> str:
     solution, share = fit.solution, "r2" if fit.loss.is_squared else "share_explained"
     facts: dict[str, object] = {"n_obs": fit.n_obs, "features": fit.schema.n_features}
     facts |= {"rank": fit.rank, share: _brief(fit.diagnostics.share_explained())}
-    if why_not_least_squares(solution.loss, solution.penalty):
-        facts |= {"loss": fit.loss, "alpha": f"{fit.alpha:g}"}
+    penalty = solution.penalty
+    if not (fit.loss.is_squared and penalty.is_zero):
+        facts |= {"loss": fit.loss, "alpha": _brief(penalty.alpha)}
+    if penalty.has_l1:
+        facts["l1"] = _brief(penalty.l1)
+    if penalty.has_bounds:
+        facts["bounds"] = f"({_brief(penalty.lower)}, {_brief(penalty.upper)})"
+    if fit.solver == "Iterative":
+        facts["solver"] = fit.solver
     if fit.n_dropped:
         facts["n_dropped"] = fit.n_dropped
     if not fit.converged:

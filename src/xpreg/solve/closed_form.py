@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from xpreg.backends import Floats, to_host
+from xpreg.backends import Floats, threads, to_host
 from xpreg.data import Source
 from xpreg.errors import InputError, InputTypeError
-from xpreg.factor import Factor, Purpose, ReducedProblem, factorise, factorise_folds
+from xpreg.factor import Factor, Purpose, factorise, factorise_folds
+from xpreg.factor.folds import complements
 from xpreg.factor.reduced import LEAST_NORM
-from xpreg.solve import refine
-from xpreg.solve.estimate import Estimate
+from xpreg.solve import refine, search
+from xpreg.solve.factored import Factored
+from xpreg.solve.optimum import Estimate, Optimum
 from xpreg.solve.problem import Problem, Solver
 from xpreg.solve.solution import ShiftedIntercept, Solution
-from xpreg.solve.system import System
 
 
 @dataclass(frozen=True)
 class ClosedForm(Solver):
-    """Exact least squares and ridge, usually in one pass.
+    """The exact optimum of squared loss under any penalty, from the factor: usually in one pass.
 
     `refine` adds passes in compensated arithmetic, which reach the last digit. By default they
     run on data in memory where digits were lost and the cost is small.
@@ -46,14 +46,14 @@ class ClosedForm(Solver):
             )
 
     def solve(self, source: Source, problem: Problem, progress: bool | None) -> Solution:
-        if n_folds := problem.penalty.n_folds:
-            factor, folds = factorise_folds(source, n_folds)
+        if problem.search and problem.search.plan.folds is not None:
+            factor, folds = factorise_folds(source, problem.search.plan.n_folds)
         else:
             factor, folds = factorise(source, self._purpose(source, problem)), []
         return self.solve_factor(factor, problem, folds, source)
 
     def _purpose(self, source: Source, problem: Problem) -> Purpose:
-        if not problem.fit_intercept or not problem.penalty.is_zero or problem.needs_exact_factor:
+        if not problem.fit_intercept or not problem.is_unpenalised or problem.needs_exact_factor:
             return Purpose.ANY_SOLUTION
         refines = self.refine is not False and refine.is_cheap(source)
         return Purpose.REFINEMENT if refines else Purpose.LEAST_SQUARES
@@ -67,16 +67,21 @@ class ClosedForm(Solver):
     ) -> Solution:
         """Without the factor's `source`, there are no rows to refine on."""
         factor = factor.for_model(problem.fit_intercept)
-        reduced = ReducedProblem(factor, problem.fit_intercept)
-        refiner = functools.partial(self._refine, source)
-        estimate, penalty, path = problem.penalty.solve(reduced, folds, refiner)
+        whole = Factored(factor, problem.fit_intercept)
+        reduced, penalty, path = whole.reduced, problem.penalty.for_schema(factor.schema), None
+        if problem.search:
+            with threads.for_algebra(min(factor.R.shape)):
+                splits = FoldSplits(whole, folds)
+                penalty, path = search.choose(problem.search, penalty, whole, splits)
+        optimum = Optimum.of(whole, penalty)
+        estimate = self._refine(source, optimum) or optimum.estimate()
 
-        if estimate.is_refined and factor.error and reduced.resolved is None:
+        if estimate.is_refined and factor.error and reduced.resolved is None and penalty.is_zero:
             factor = factor.through(
                 estimate.coef, estimate.shifted_intercept, estimate.residual_norm
             )
 
-        coef = to_host(estimate.coef)
+        coef = optimum.on_its_face(to_host(estimate.coef))
         total_norm = to_host(reduced.target_norms)
         _require_finite_slopes(coef, to_host(reduced.norms), total_norm)
         shifted = None
@@ -84,6 +89,7 @@ class ClosedForm(Solver):
             shifted = ShiftedIntercept(to_host(factor.shift), to_host(estimate.shifted_intercept))
             shifted = shifted.if_needed(coef, spread=total_norm / factor.root_weight)
         return Solution(
+            solver="ClosedForm",
             fit_intercept=problem.fit_intercept,
             penalty=penalty,
             loss=problem.loss,
@@ -99,14 +105,25 @@ class ClosedForm(Solver):
             path=path,
         ).exact_if_saturated()
 
-    def _refine(self, source: Source | None, system: System) -> Estimate | None:
-        if source is None:
+    def _refine(self, source: Source | None, optimum: Optimum) -> Estimate | None:
+        if source is None or self.refine is False or not (self.refine or source.at_hand):
             return None
-        wanted = self.refine
-        if wanted is None:
-            wanted = source.at_hand and refine.is_worthwhile(source, system)
-        columns = system.reduced.factor.schema.columns
-        return refine.refine(source.recoded(columns), system) if wanted else None
+        if not optimum.can_be_refined or not (self.refine or refine.is_worthwhile(source, optimum)):
+            return None
+        return refine.refine(source.recoded(optimum.reduced.factor.schema.columns), optimum)
+
+
+@dataclass(frozen=True)
+class FoldSplits:
+    """Each fold with all the others, made as they are needed. A fold's R stands for its rows."""
+
+    whole: Factored
+    folds: Sequence[Factor]
+
+    def __iter__(self) -> Iterator[search.Split]:
+        folds = [fold.recoded(self.whole.factor.schema.columns) for fold in self.folds]
+        for pair in zip(complements(folds), folds, strict=True):
+            yield search.Split(*(Factored(factor, self.whole.fit_intercept) for factor in pair))
 
 
 def _require_finite_slopes(coef: Floats, norms: Floats, target_norms: Floats) -> None:

@@ -10,16 +10,16 @@ import math
 from typing import cast
 
 from xpreg import compensated
-from xpreg.backends import Array, Backend
+from xpreg.backends import Array, Backend, Operand
 from xpreg.backends.compiled import Kernels, StoredRows
 from xpreg.backends.cuda import FusedKernels
-from xpreg.compensated import Pair, SlicedMatrix
+from xpreg.compensated import Pair
 from xpreg.data import EPSILON, ROUNDOFF, Fused, Override, Source
 from xpreg.design import Block
+from xpreg.design.dense import sliced_matrix
 from xpreg.factor.gram import FLOAT64
 from xpreg.linalg import nonzero
-from xpreg.solve.estimate import Estimate
-from xpreg.solve.system import System
+from xpreg.solve.optimum import Estimate, Optimum
 
 #: Up to this many values, refining costs too little to ask whether it is needed.
 _FREE = 5_000
@@ -29,6 +29,8 @@ _AFFORDABLE, _AFFORDABLE_COMPILED = 2_000_000, 10_000_000
 _NOTABLE_LOSS, _GREAT_LOSS = 100, 1e7
 #: For more targets, a compiled pass costs many times what the Gram pass does.
 _FEW_TARGETS = 8
+#: A stored value of sparse rows costs as much as so many in the compiled pass.
+_SPARSE_COST = 8
 _MOST_STEPS = 8
 #: What the compiled kernel spends on each value, for each target.
 _OPERATIONS = 24
@@ -53,44 +55,46 @@ def is_cheap(source: Source) -> bool:
     return schema.n_targets <= _FEW_TARGETS or n_values <= _AFFORDABLE_COMPILED
 
 
-def is_worthwhile(source: Source, system: System) -> bool:
-    backend, xp, reduced = system.backend, system.backend.xp, system.reduced
+def is_worthwhile(source: Source, optimum: Optimum) -> bool:
+    backend, xp, reduced = optimum.backend, optimum.backend.xp, optimum.reduced
     factor, schema = reduced.factor, reduced.factor.schema
     n_values = factor.counts.n_rows * (schema.n_augmented + 4 * schema.n_targets)
     cheap = is_cheap(source)
-    if n_values > _AFFORDABLE and not cheap:
+    if source.is_sparse and (specimen := source.specimen()):
+        n_values = factor.counts.n_rows * _SPARSE_COST * specimen[0].row_width * schema.n_targets
+    elif n_values > _AFFORDABLE and not cheap:
         return False
     if n_values <= _FREE and schema.dtype == "float64":
         return True
     if cheap and 0 < factor.error < ROUNDOFF["float32"]:
         return True  # The factor may have left its residual pass to this one.
     # The slopes are good to κ² ε. The intercept, mean(y) − mean(X) · coef, may cancel besides.
-    loss = system.amplification**2
+    loss = optimum.amplification**2
     affordable = n_values <= _AFFORDABLE_COMPILED or loss * FLOAT64.one_pass > 1
     visible = ROUNDOFF[schema.dtype] / (8 * EPSILON)
     least = max(visible, _NOTABLE_LOSS if affordable else _GREAT_LOSS)
     if loss > least:
         return True
-    terms = xp.abs(reduced.centre[: schema.n_features]) @ xp.abs(system.coef)
-    cancellation = xp.max(terms / nonzero(backend, xp.abs(reduced.intercept(system.coef))))
+    terms = xp.abs(reduced.centre[: schema.n_features]) @ xp.abs(optimum.coef)
+    cancellation = xp.max(terms / nonzero(backend, xp.abs(reduced.intercept(optimum.coef))))
     return loss * float(cancellation) > least
 
 
-def refine(source: Source, system: System) -> Estimate | None:
+def refine(source: Source, optimum: Optimum) -> Estimate | None:
     """The solution to its last digits, or None where products would leave float64's range."""
-    backend, xp, factor = system.backend, system.backend.xp, system.reduced.factor
-    sizes = nonzero(backend, system.reduced.sizes)
+    backend, xp, factor = optimum.backend, optimum.backend.xp, optimum.reduced.factor
+    sizes = nonzero(backend, optimum.reduced.sizes)
     largest, least = float(xp.max(sizes)), float(xp.min(sizes))
     if max(largest, 1 / least, factor.root_weight, 1 / factor.root_weight) >= _SAFE_SPAN:
         return None
     # The parameters are [b; w] in y − shift ≈ b + (X − shift) w. Without an intercept, the shift,
     # the offset and b are all zero.
-    d, has_intercept = factor.n_features, float(system.reduced.fit_intercept)
+    d, has_intercept = factor.n_features, float(optimum.reduced.fit_intercept)
     shift, offset = has_intercept * factor.shift, has_intercept * factor.offset[None, :]
-    start = xp.concat([offset[:, d:] - offset[:, :d] @ system.coef, system.coef])
+    start = xp.concat([offset[:, d:] - offset[:, :d] @ optimum.coef, optimum.coef])
     parameters = Pair(start, xp.zeros_like(start))
     # One step leaves at most this share of the error.
-    contraction = min(1.0, 16 * EPSILON * system.amplification**2)
+    contraction = min(1.0, 16 * EPSILON * optimum.amplification**2)
     n_sums = math.prod(start.shape)
     override = Override(_compiled_gradient, _OPERATIONS * n_sums, n_sums)
     fused = Fused(_compiled_gradient, "gradient", d + 2)  # It takes one target at a time.
@@ -100,32 +104,38 @@ def refine(source: Source, system: System) -> Estimate | None:
         exact, rss = source.reduce(
             _gradient_kernel, *arrays, combine=_add, override=override, fused=fused
         )
-        if system.alpha:  # At the solution the two terms cancel.
-            exact = compensated.subtract(
-                exact, _penalty_gradient(backend, system.alpha, parameters)
-            )
+        # At the solution the penalty's terms cancel the rows'.
+        if optimum.curvature is not None:
+            of_ridge = _ridge_gradient(backend, optimum.curvature, parameters)
+            exact = compensated.subtract(exact, of_ridge)
+        if optimum.pull is not None:
+            exact = compensated.subtract(exact, Pair(xp.concat([0 * start[:1, :], optimum.pull])))
         downhill, coef = exact.high + exact.low, parameters.high[1:, :]
         # Eliminate b from the normal equations, which centres the slopes' gradient.
         centred = downhill[1:, :] - offset[:, :d].T * downhill[:1, :]
-        w_step = system.apply_inverse(centred)
+        w_step = optimum.apply_inverse(centred)
         b_step = has_intercept * downhill[:1, :] / factor.root_weight**2 - offset[:, :d] @ w_step
-        size = _relative_size(system, w_step, coef)
+        size = _relative_size(optimum, w_step, coef)
         # At a huge condition number one step may undo another in w, while the fit itself settles.
-        move = math.inf if contraction < _RELIABLE else _relative_move(system, w_step)
+        move = math.inf if contraction < _RELIABLE else _relative_move(optimum, w_step)
         settling = move < previous_move / 4
         if not (size < previous or settling):
             break
         step = xp.concat([b_step, w_step])
         parameters = compensated.add(parameters, Pair(step))
-        # A Newton step lowers rss + alpha ‖w‖² by gradient · step.
+        # A Newton step lowers rss + twice the penalty by gradient · step.
         fall = xp.sum(downhill * step, axis=0)
-        if system.alpha:
-            fall = fall + system.alpha * xp.sum((2 * coef + w_step) * w_step, axis=0)
+        if optimum.curvature is not None:
+            fall = fall + xp.sum(optimum.curvature * (2 * coef + w_step) * w_step, axis=0)
+        if optimum.pull is not None:
+            fall = fall + 2 * xp.sum(optimum.pull * w_step, axis=0)
         rss = xp.maximum(rss - fall, xp.zeros_like(rss))
         left = size * contraction
         if left < _NEGLIGIBLE or (size > previous / 4 and not settling):
             break
-        if xp.all(contraction * xp.abs(fall) <= EPSILON * rss) and _cannot_show(system, left, coef):
+        if xp.all(contraction * xp.abs(fall) <= EPSILON * rss) and _cannot_show(
+            optimum, left, coef
+        ):
             break
         previous, previous_move = size, move
     intercept = _intercept(backend, shift, parameters)
@@ -133,36 +143,40 @@ def refine(source: Source, system: System) -> Estimate | None:
     return Estimate(coef, intercept, shifted_intercept, xp.sqrt(rss), is_refined=True)
 
 
-def _penalty_gradient(backend: Backend, alpha: float, parameters: Pair) -> Pair:
-    """alpha · [0; w]. In a single row, each entry gets a grid of its own."""
+def _ridge_gradient(backend: Backend, curvature: Operand, parameters: Pair) -> Pair:
+    """[0; curvature · w]. In a single row, each entry gets a grid of its own."""
     xp, shape = backend.xp, parameters.high.shape
-    is_slope = backend.cast(xp.arange(shape[0], device=backend.device) > 0)[:, None]
-    row = Pair(*(xp.reshape(is_slope * part, (1, -1)) for part in parameters))
-    factor = Pair(backend.zeros(1, 1) + alpha)
+    factors = xp.concat(
+        [backend.zeros(1, shape[1]), backend.zeros(shape[0] - 1, shape[1]) + curvature]
+    )
+    row = Pair(*(xp.reshape(backend.zeros(*shape) + part, (1, -1)) for part in parameters))
+    factor = Pair(xp.reshape(factors, (1, -1)))
     high, low = compensated.multiply(backend, factor, row, compensated.slice_bits(1))
     return Pair(xp.reshape(high, shape), xp.reshape(backend.zeros() + low, shape))
 
 
-def _relative_size(system: System, step: Array, coef: Array) -> float:
+def _relative_size(optimum: Optimum, step: Array, coef: Array) -> float:
     """In the largest entry, for columns of unit length."""
-    xp, norms = system.backend.xp, system.reduced.norms[:, None]
-    scale = nonzero(system.backend, xp.max(norms * xp.abs(coef), axis=0))
+    xp, norms = optimum.backend.xp, optimum.reduced.norms[:, None]
+    scale = nonzero(optimum.backend, xp.max(norms * xp.abs(coef), axis=0))
     return float(xp.max(norms * xp.abs(step) / scale))
 
 
-def _relative_move(system: System, step: Array) -> float:
+def _relative_move(optimum: Optimum, step: Array) -> float:
     """How far a step moves the fitted values, beside the targets."""
-    backend, reduced = system.backend, system.reduced
+    backend, reduced = optimum.backend, optimum.reduced
     moves = backend.column_norms(reduced.A @ step)
     return float(backend.xp.max(moves / nonzero(backend, reduced.target_norms)))
 
 
-def _cannot_show(system: System, error: float, coef: Array) -> bool:
+def _cannot_show(optimum: Optimum, error: float, coef: Array) -> bool:
     """Whether an error of this `_relative_size` is far below the last digit of every parameter."""
-    xp, reduced = system.backend.xp, system.reduced
+    xp, reduced = optimum.backend.xp, optimum.reduced
     sizes = reduced.norms[:, None] * xp.abs(coef)
     bound = error / _INVISIBLE * xp.max(sizes, axis=0)
-    reach = xp.sum(xp.abs(reduced.centre[: coef.shape[0]]) / nonzero(system.backend, reduced.norms))
+    reach = xp.sum(
+        xp.abs(reduced.centre[: coef.shape[0]]) / nonzero(optimum.backend, reduced.norms)
+    )
     return bool(xp.all(bound <= sizes) and xp.all(bound * reach <= xp.abs(reduced.intercept(coef))))
 
 
@@ -172,7 +186,7 @@ def _intercept(backend: Backend, shift: Array, parameters: Pair) -> Array:
         return cast(Array, backend.compiled.prediction_at_zero(shift, *parameters))
     xp, d = backend.xp, parameters.high.shape[0] - 1
     row = xp.concat([xp.ones_like(shift[:1]), -shift[:d]])[None, :]
-    sliced = SlicedMatrix.of(backend, Pair(row), compensated.slice_bits(d + 1))
+    sliced = sliced_matrix(backend, Pair(row), compensated.slice_bits(d + 1))
     # A zero in the row must not set the grid of its coefficient's slices.
     sliced = sliced._replace(units=sliced.units * backend.cast(row != 0).T)
     return compensated.add(sliced.matvec(backend, parameters), Pair(shift[None, d:])).high[0, :]

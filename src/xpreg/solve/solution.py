@@ -12,8 +12,8 @@ from xpreg.data import Counts, Schema, listing
 from xpreg.errors import RankWarning, warn
 from xpreg.factor import Factor
 from xpreg.losses import Loss
-from xpreg.solve.path import RidgePath
-from xpreg.solve.penalty import RidgePenalty
+from xpreg.solve.path import PenaltyPath
+from xpreg.solve.penalty import Penalty
 
 #: A prediction may lose four digits before it is measured from a shift.
 _MOST_CANCELLATION = 1e4
@@ -36,9 +36,11 @@ class ShiftedIntercept(NamedTuple):
 class Solution:
     """In float64 on the host, with one column or entry for each target."""
 
+    #: The name of its class. Files of format version 1 do not say which descent it was.
+    solver: str | None
     fit_intercept: bool
     #: These two are as they were applied, with whatever the data chose filled in.
-    penalty: RidgePenalty
+    penalty: Penalty
     loss: Loss
     counts: Counts
     coef: Floats
@@ -47,12 +49,12 @@ class Solution:
     #: The norm of the targets about their mean or, without an intercept, about zero.
     total_norm: Floats
     shifted: ShiftedIntercept | None = None
-    #: Descent on many columns may have neither.
+    #: Iterative solvers may have neither.
     factor: Factor | None = None
     rank: int | None = None
     #: The features that take part in an exact dependency.
     dependent: tuple[int, ...] = ()
-    path: RidgePath | None = None
+    path: PenaltyPath | None = None
     history: tuple[float, ...] = ()
     converged: bool = True
     #: Why descent gave up, where the user had set no limit on it.

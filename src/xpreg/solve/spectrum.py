@@ -10,7 +10,6 @@ from xpreg.arguments import require_moderate
 from xpreg.backends import Floats, to_host
 from xpreg.factor import ReducedProblem
 from xpreg.factor.subspace import Subspace
-from xpreg.solve.system import System
 
 
 class Spectrum(NamedTuple):
@@ -20,8 +19,8 @@ class Spectrum(NamedTuple):
     singular_values: Floats
     V: Floats
     Utc: Floats
-    #: ‖c‖² − ‖Uᵀc‖², summed over the targets.
-    unexplained: float
+    #: ‖c‖² − ‖Uᵀc‖², for each target.
+    unexplained: Floats
 
     @classmethod
     def of(cls, reduced: ReducedProblem) -> Spectrum:
@@ -33,7 +32,7 @@ class Spectrum(NamedTuple):
         backend, xp, A, c = reduced.backend, reduced.backend.xp, reduced.A, reduced.c
         if subspace is not None and subspace.rank == 0:
             nothing = np.zeros(0), to_host(subspace.basis), to_host(c[:0, :])
-            return cls(reduced, *nothing, float(xp.sum(c**2)))
+            return cls(reduced, *nothing, to_host(xp.sum(c**2, axis=0)))
         orthonormal = None
         if subspace is not None:
             triangle = backend.qr_r(subspace.basis)
@@ -47,7 +46,7 @@ class Spectrum(NamedTuple):
         if orthonormal is not None:
             V = orthonormal @ V
         below = backend.cast(xp.arange(R.shape[0], device=backend.device) >= rank)
-        unexplained = float(xp.sum(below[:, None] * R[:, rank:] ** 2))
+        unexplained = to_host(xp.sum(below[:, None] * R[:, rank:] ** 2, axis=0))
         singular_values = to_host(values)
         for value in singular_values[[0, -1]]:
             require_moderate("X", float(value))
@@ -55,14 +54,10 @@ class Spectrum(NamedTuple):
             reduced, singular_values, to_host(V), to_host(U.T @ R[:rank, rank:]), unexplained
         )
 
-    def coefs(self, alphas: Floats) -> Floats:
-        """Shape (penalties, d, k): w = V diag(σ / (σ² + alpha)) Uᵀc, for rising `alphas`."""
-        sigma = self.singular_values
-        filters = sigma / (sigma**2 + alphas[:, None])
-        coefs: Floats = self.V @ (filters[:, :, None] * self.Utc)
-        if alphas[0] == 0:  # Least squares leaves out the directions that are only rounding.
-            coefs[0] = to_host(System(self.reduced).coef)
-        return coefs
+    def coef(self, alpha: float | Floats) -> Floats:
+        """w = V diag(σ / (σ² + alpha)) Uᵀc."""
+        sigma = self.singular_values[:, None]
+        return self.V @ (sigma / (sigma**2 + alpha) * self.Utc)
 
     def shrinkage(self, alphas: Floats) -> Floats:
         """The share of each direction that each penalty leaves unfitted: alpha / (σ² + alpha)."""

@@ -18,7 +18,7 @@ from xpreg.data.memory import require_target
 from xpreg.data.schema import wider
 from xpreg.errors import InputError, InputTypeError
 from xpreg.solve.closed_form import ClosedForm
-from xpreg.solve.penalty import RidgePenalty
+from xpreg.solve.penalty import Penalty
 from xpreg.solve.problem import Problem
 from xpreg.solve.stacked_newton import solve_kernel
 
@@ -57,7 +57,7 @@ def _solve_shards(
         return coef, intercept
     source = open_source(X, y, weights, reading=Reading(views=True))
     try:
-        problem = Problem(fit_intercept, RidgePenalty(float(alpha)))
+        problem = Problem(fit_intercept, Penalty.of(float(alpha)))
         with source.scope():
             solution = ClosedForm().solve(source, problem, progress=False)
         answer = np.vstack([solution.coef, solution.intercept]).T

@@ -36,6 +36,7 @@ class CupyBackend(NativeBackend):
 
     module: str = "array_api_compat.cupy"
 
+    has_sparse: ClassVar[bool] = True
     xp: ClassVar[Namespace] = NAMESPACE
 
     @property
@@ -99,6 +100,12 @@ class CupyBackend(NativeBackend):
     def launch(self, program: Program, function: str, n_blocks: int, *arguments: Any) -> None:
         with self.scope():
             _kernel(program, function)((n_blocks,), (program.threads,), arguments)
+
+    def sparse_rows(self, values: Any, columns: Any, starts: Any, shape: tuple[int, int]) -> Any:
+        from cupyx.scipy.sparse import csr_matrix
+
+        with self.scope():
+            return csr_matrix((values, columns, starts), shape)
 
     def take_rows(self, array: cupy.ndarray, rows: cupy.ndarray) -> cupy.ndarray:
         with self.device:  # It may be read for another backend.

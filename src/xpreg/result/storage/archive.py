@@ -44,6 +44,13 @@ class Archive:
             raise ValueError(f"{name} has another shape or dtype than the header says.")
         return array.astype(float)
 
+    def setting(self, name: str, most: int) -> Floats:
+        """Float64: one number, or a vector of up to `most`."""
+        array = self._read(name, 8 * most + _NPY_HEADER_BYTES)
+        if array.ndim > 1 or array.dtype.str[1:] != "f8":
+            raise ValueError(f"{name} is neither a number nor a vector.")
+        return array.astype(float)
+
     def require_all_read(self) -> None:
         """A member that no one asked for may be one whose name was damaged."""
         if self._unread:

@@ -20,8 +20,8 @@ from xpreg.factor import Factor
 from xpreg.inference import COVARIANCES, CovarianceEstimate
 from xpreg.losses import Custom, Huber, LogCosh, Loss, Quantile, Squared
 from xpreg.result.storage.archive import Archive
-from xpreg.result.storage.contents import VERSION, StoredFit, StoredStatistics
-from xpreg.solve import RidgePath, RidgePenalty, ShiftedIntercept, Solution
+from xpreg.result.storage.contents import PENALTY_ARRAYS, VERSION, StoredFit, StoredStatistics
+from xpreg.solve import LassoPath, Penalty, PenaltyPath, RidgePath, ShiftedIntercept, Solution
 
 #: For an axis whose length the header does not give. The file's size bounds it.
 _ANY = range(2**62)
@@ -185,9 +185,13 @@ def _solution(header: Any, archive: Archive, counts: Counts, factor: Factor | No
         shifted = ShiftedIntercept(shift, _numbers(archive, "anchor_level", k))
     if header.get("share_explained"):
         share = archive.floats("share_explained", k)
+    history, penalty = archive.floats("history", _ANY), _penalty(header, archive, counts.schema)
+    solver = header.get("solver", None if len(history) else "ClosedForm")
+    _require(solver is None or isinstance(solver, str))
     return Solution(
+        solver=solver,
         fit_intercept=header["fit_intercept"],
-        penalty=RidgePenalty(header["alpha"]),
+        penalty=penalty,
         loss=_loss(*header["loss"]),
         counts=counts,
         coef=_numbers(archive, "coef", d, k),
@@ -198,11 +202,19 @@ def _solution(header: Any, archive: Archive, counts: Counts, factor: Factor | No
         factor=factor,
         rank=header["rank"],
         dependent=tuple(header["dependent"]),
-        path=_path(archive, counts.schema) if "path_alphas" in archive else None,
-        history=tuple(archive.floats("history", _ANY).tolist()),
+        path=_path(header, archive, counts.schema, penalty) if "path_alphas" in archive else None,
+        history=tuple(history.tolist()),
         converged=header["converged"],
         share_explained=share,
     )
+
+
+def _penalty(header: Any, archive: Archive, schema: Schema) -> Penalty:
+    if "alpha" in header:
+        return Penalty.of(float(header["alpha"]))
+    most = max(schema.n_features, schema.n_targets)
+    alpha, l1, *bounds = (archive.setting(name, most) for name in PENALTY_ARRAYS)
+    return Penalty.of(alpha, l1, bounds, header["standardize"]).for_schema(schema)
 
 
 def _loss(name: str, settings: Any) -> Loss:
@@ -219,12 +231,14 @@ def _not_saved(prediction: UserArray, target: UserArray) -> UserArray:
     raise InputError("A Custom loss is code, which a saved fit does not hold. Pass the original.")
 
 
-def _path(archive: Archive, schema: Schema) -> RidgePath:
+def _path(header: Any, archive: Archive, schema: Schema, penalty: Penalty) -> PenaltyPath:
     alphas = archive.floats("path_alphas", _ANY)
     each = (len(alphas),) if schema.single_target else (len(alphas), schema.n_targets)
-    return RidgePath(
+    over = header.get("path", "alpha")
+    per_target = over == "alpha" and np.ndim(penalty.alpha) > 0
+    return {"alpha": RidgePath, "l1": LassoPath}[over](
         alphas=alphas,
-        scores=archive.floats("path_scores", len(alphas)),
+        scores=archive.floats("path_scores", *(each if per_target else each[:1])),
         coefs=archive.floats("path_coefs", *each, schema.n_features),
         intercepts=archive.floats("path_intercepts", *each),
     )

@@ -12,14 +12,21 @@ from xpreg.data import Column, Counts, Schema
 from xpreg.data.files.paths import PathLike
 from xpreg.data.files.replacing import replacing
 from xpreg.losses import Huber, LogCosh, Loss, Quantile, Squared
-from xpreg.result.storage.contents import VERSION, StoredFit, StoredStatistics
-from xpreg.solve import Solution
+from xpreg.result.storage.contents import PENALTY_ARRAYS, StoredFit, StoredStatistics
+from xpreg.solve import LassoPath, Solution
 
 
 def write(path: PathLike, stored: StoredFit | StoredStatistics) -> None:
+    version = 1
     if isinstance(stored, StoredFit):
         solution = stored.solution
         header, arrays = _fit_header(stored), _solution_arrays(solution)
+        if not _is_one_ridge_penalty(solution):
+            version, penalty = 2, solution.penalty
+            del header["alpha"]
+            header["standardize"] = penalty.standardize
+            header["path"] = "l1" if isinstance(solution.path, LassoPath) else "alpha"
+            arrays |= {name: getattr(penalty, name) for name in PENALTY_ARRAYS}
         if stored.covariance.roots is not None:
             arrays["roots"] = stored.covariance.roots
         factor, counts = solution.factor, solution.counts
@@ -32,12 +39,20 @@ def write(path: PathLike, stored: StoredFit | StoredStatistics) -> None:
             header["factor_error"] = factor.error
     text = json.dumps(header | _counts(counts))
     with replacing(path) as file:
-        np.savez(file, xpreg_version=VERSION, header=text.encode(), **arrays)
+        np.savez(file, xpreg_version=version, header=text.encode(), **arrays)
+
+
+def _is_one_ridge_penalty(solution: Solution) -> bool:
+    penalty = solution.penalty
+    numbers = all(isinstance(getattr(penalty, name), float) for name in PENALTY_ARRAYS)
+    plain = numbers and penalty.is_smooth and not penalty.standardize
+    return plain and not isinstance(solution.path, LassoPath)
 
 
 def _fit_header(stored: StoredFit) -> dict[str, Any]:
     solution, covariance = stored.solution, stored.covariance
-    return {
+    solver = {} if solution.solver in (None, "ClosedForm") else {"solver": solution.solver}
+    return solver | {
         "kind": "fit",
         "missing": stored.missing,
         "fit_intercept": solution.fit_intercept,

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.data import Counts, Rows, Source
 from xpreg.design import Block, Origin
-from xpreg.factor import Factor
+from xpreg.factor.noise import is_flat
 from xpreg.factor.shift import first_shift
+from xpreg.factor.triangular import Factor
+from xpreg.linalg import nonzero
 
 #: A mean this many standard deviations from the shift costs the variance four digits.
 _FAR = 100.0
@@ -37,6 +40,17 @@ class ColumnMoments:
     def means(self) -> Array:
         return self.shift + self.offset
 
+    def on(self, backend: Backend) -> ColumnMoments:
+        shift, offset, std = backends.move((self.shift, self.offset, self.std), backend)
+        return replace(self, shift=shift, offset=offset, std=std)
+
+    def standard_units(self, backend: Backend) -> Array:
+        """Each feature's standard deviation. A constant has none, and is its own unit."""
+        xp, schema = backend.xp, self.counts.schema
+        std, size = self.std[: schema.n_features], xp.abs(self.means[: schema.n_features])
+        flat = is_flat(schema.roundoff_on(backend), std, size) | (std == 0)
+        return nonzero(backend, xp.where(flat, size, std))
+
     def merge(self, other: ColumnMoments) -> ColumnMoments:
         """With shares p and 1 − p: variance = (1 − p) v₁ + p v₂ + p (1 − p) (mean₂ − mean₁)²."""
         heavy, light = sorted((self, other), key=lambda side: -side.total_weight)
@@ -53,16 +67,17 @@ def _measure_part(rows: Rows) -> ColumnMoments:
     if rows.counts.n_obs == 0:
         rows.check_values()
         return ColumnMoments(rows.counts, 0.0, zeros, zeros, zeros)
-    shift, offset = first_shift(rows), zeros
+    shift, move = first_shift(rows), zeros
     for _ in range(_MOST_SHIFTS):
-        shift = shift + offset
+        shift = shift + move
         sums, squares = rows.reduce(_sums_kernel, Origin(shift))
         if not xp.all(xp.isfinite(squares)):
             rows.explain_overflow()
         offset = sums[1:] / sums[0]
         variance = xp.clip(squares[1:] / sums[0] - offset**2, 0.0, None)
-        if xp.all(offset**2 <= _FAR**2 * variance):
+        if not xp.any(far := offset**2 > _FAR**2 * variance):
             break
+        move = xp.where(far, offset, 0.0)  # The other columns stay sparse, if they are.
     return ColumnMoments(rows.counts, float(sums[0]), shift, offset, xp.sqrt(variance))
 
 

@@ -1,0 +1,107 @@
+"""The gradient of the squared error, and its Hessian times a vector: one pass each.
+
+The intercept is eliminated by centring. X − centre is never formed, as it would be dense: the
+products of X are corrected by those of the centre. Only a column far from zero is shifted first.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xpreg.arguments import require_moderate
+from xpreg.backends import HOST, Array, Backend, Floats, Integers, to_host
+from xpreg.data import Source
+from xpreg.design import Block
+from xpreg.errors import ConvergenceError
+from xpreg.factor import ColumnMoments
+
+#: A column whose mean is so many standard deviations from zero is shifted.
+_FAR = 8.0
+
+
+@dataclass
+class Budget:
+    """The passes that a fit may yet take."""
+
+    passes: float
+
+    def spend(self) -> None:
+        self.passes -= 1
+        if self.passes < 0:
+            raise ConvergenceError(
+                "The iterations did not reach the optimum: the columns are too nearly dependent. "
+                "Use a larger ridge penalty, or solver=xpreg.ClosedForm() if its factor has room."
+            )
+
+
+class Products:
+    """Slopes and results are d × k arrays on the host."""
+
+    def __init__(self, source: Source, fit_intercept: bool, budget: Budget) -> None:
+        self.source, self.fit_intercept, self.budget = source, fit_intercept, budget
+        self.moments = moments = ColumnMoments.measure(source).on(HOST)
+        moments.counts.require_observations()
+        d = source.schema.n_features
+        shift, offset, std = map(to_host, (moments.shift, moments.offset, moments.std))
+        sizes = std if fit_intercept else np.hypot(std, shift + offset)
+        # A square that underflowed leaves a spread of zero beside an offset that is not.
+        seen = np.where(sizes > 0, sizes, abs(offset))
+        for name, own in (("X", seen[:d]), ("y", seen[d:])):
+            require_moderate(name, float(own.max()))
+            require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
+        norms = math.sqrt(moments.total_weight) * sizes
+        self.norms, self.target_norms = norms[:d], norms[d:]
+        far = fit_intercept & (abs(shift + offset) > _FAR * std)
+        self._shift = np.where(far, shift, 0.0)
+        #: Measured from the shift.
+        self._centre = fit_intercept * np.where(far, offset, shift + offset)
+
+    def over(self, columns: Integers) -> Products:
+        """Of these columns alone."""
+        source = self.source.take_features(columns)
+        return Products(source, self.fit_intercept, self.budget)
+
+    def gradient(self, coef: Floats, targets: Integers | None) -> tuple[Floats, Floats]:
+        """Of half the residual sum of squares, and that sum. With no `targets`, y is zero."""
+        self.budget.spend()
+        products, sums, squares = self.about(self.source, coef, targets)
+        return products - self._centre[: len(coef), None] * sums, squares
+
+    def times_hessian(self, vectors: Floats) -> Floats:
+        return self.gradient(vectors, None)[0]
+
+    def about(self, source: Source, coef: Floats, targets: Integers | None) -> list[Floats]:
+        """Sums over any rows, for the plane with these slopes through the centre of our own."""
+        d = len(coef)
+        shift = self._shift[:d] if self._shift[:d].any() else None
+        level = -np.einsum("j,jk->k", self._centre[:d], coef)
+        if targets is not None:
+            level += self._centre[d:][targets]
+        arrays = shift, coef, level, self._shift[d:], targets
+        return list(map(to_host, source.reduce(_kernel, *arrays)))
+
+
+def _kernel(
+    backend: Backend,
+    block: Block,
+    shift: Array | None,
+    coef: Array,
+    level: Array,
+    target_shift: Array,
+    targets: Array | None,
+) -> tuple[Array, Array, Array]:
+    """(X − shift)ᵀu, Σu and the rss, for the weighted residuals u of level + (X − shift) coef."""
+    xp, X = backend.xp, block.X.shifted(backend, shift)
+    weighted = residuals = X.matvec(coef) + level
+    if targets is not None:
+        y = block.y.shifted(backend, target_shift)
+        weighted = residuals = residuals - xp.take(y, targets, axis=1)
+    if block.weights is not None:
+        weights = backend.cast(block.weights)[:, None]
+        residuals = xp.where(weights == 0, 0.0, residuals)
+        weighted = weights * residuals
+    squares = xp.sum(weighted * residuals, axis=0)
+    return X.rmatvec(backend, weighted), xp.sum(weighted, axis=0), squares

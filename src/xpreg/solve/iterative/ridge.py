@@ -1,0 +1,173 @@
+"""Least squares and ridge by preconditioned conjugate gradients, with a bound on the error.
+
+With H the Hessian, M its diagonal and g the gradient, the slopes are off by e = H⁻¹ g. Then
+‖√M e‖ ≤ ‖g / √M‖ / λ, for the least eigenvalue λ of H / M. A ridge term bounds λ. Without one, or
+with too small a one, a second solve measures it. See "Without a factor" in docs/numerics.md.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from xpreg.backends import Floats, Integers, Mask
+from xpreg.errors import ConvergenceError
+from xpreg.solve.iterative.conjugate_gradients import Run, conjugate_gradients, inner
+from xpreg.solve.iterative.products import Products
+
+#: A gradient this small beside its terms is rounding.
+_FLOOR = 1e-14
+#: Where rounding keeps the bound above the tolerance, it may be up to this.
+_MOST_ERROR = 1e-6
+#: Slopes that are this small beside the target are zero to within rounding.
+_NEGLIGIBLE = 1e-6
+#: What is left of a standard normal probe, in a column that no other depends on.
+_VANISHED = 1e-6
+_MOST_RESTARTS = 5
+
+
+def minimise(
+    products: Products, ridge: Floats, targets: Integers, start: Floats, tolerance: float
+) -> Floats:
+    """The slopes under ½ Σ ridge · w², or those of least norm."""
+    if not products.norms.any():
+        return np.zeros_like(start)
+    solver = _Solver(products, ridge, _preconditioner(products, ridge))
+    coef, gradient = solver.descend(start if ridge.any() else 0 * start, targets, tolerance)
+    if (solver.errors(coef, gradient, targets) > _MOST_ERROR).any():
+        dependent = solver.probe()
+        if dependent.any() and not solver.is_plain:
+            coef = _with_least_norm(products, np.flatnonzero(dependent), coef)
+            coef, gradient = solver.descend(coef, targets, tolerance)
+        if (solver.errors(coef, gradient, targets) > max(tolerance, _MOST_ERROR)).any():
+            raise _nearly_dependent()
+    return coef
+
+
+def _nearly_dependent() -> ConvergenceError:
+    return ConvergenceError(
+        "Some columns are so nearly dependent that, without a factor, rounding would decide the "
+        "slopes. Drop redundant columns, use a larger ridge penalty, or solver=xpreg.ClosedForm() "
+        "if its factor has room."
+    )
+
+
+def _preconditioner(products: Products, ridge: Floats) -> Floats:
+    """H's diagonal, but in a wide design that would scatter the many eigenvalues at alpha."""
+    squares, n_rows = products.norms**2, products.moments.counts.n_obs
+    if np.count_nonzero(squares) < n_rows:
+        return squares + ridge
+    if not ridge.any():
+        return np.full_like(squares, squares.max())
+    # Each row shares out the light columns, so those act together as a ridge term does.
+    ratios = np.sort(squares / ridge)
+    light = np.cumsum(ratios)[:-1] / np.maximum(n_rows - np.arange(len(ratios) - 1, 0, -1), 1e-300)
+    heavy = np.flatnonzero(ratios[1:] > light)
+    floor = light[heavy[0]] if len(heavy) else ratios[-1]
+    return np.asarray(np.maximum(squares, floor * ridge) + ridge)
+
+
+class _Solver:
+    def __init__(self, products: Products, ridge: Floats, diagonal: Floats) -> None:
+        self._products, self._ridge = products, ridge[:, None]
+        live = products.norms > 0
+        self._diagonal = (live * diagonal)[:, None]
+        self._inverse = np.where(live, 1 / diagonal, 0.0)[:, None]
+        self._inverse_ridge = np.where(live, 1 / ridge, 0.0)[:, None] if ridge.any() else None
+        self._least_eigenvalue = float((ridge / diagonal)[live].min())
+        #: How much of a target the gradient can show, which is little under a large penalty.
+        self._reach = math.sqrt(float((products.norms**2 / diagonal)[live].max()))
+        #: Whether every step stays in the row space.
+        self.is_plain = np.ptp(diagonal[live]) == 0
+        self._runs: list[Run] = []
+
+    def _size(self, coef: Floats) -> Floats:
+        return np.sqrt(inner(coef, self._diagonal * coef))
+
+    def _target_sizes(self, targets: Integers | None) -> Floats | float:
+        return 0.0 if targets is None else self._reach * self._products.target_norms[targets]
+
+    def errors(self, coef: Floats, gradient: Floats, targets: Integers | None) -> Floats:
+        """A bound on the relative error of each target's slopes."""
+        size = self._size(coef) + _NEGLIGIBLE * self._target_sizes(targets)
+        scaled = np.sqrt(inner(gradient, self._inverse * gradient)) / size
+        errors = scaled / self._least_eigenvalue
+        if self._inverse_ridge is not None:  # ‖√ridge e‖ ≤ ‖g / √ridge‖, as H ≥ diag(ridge).
+            squares = inner(gradient, self._inverse_ridge * gradient) / inner(
+                coef, self._ridge * coef
+            )
+            errors = np.fmin(errors, np.maximum(scaled, np.sqrt(squares)))
+        return np.where(size > 0, np.where(scaled == 0, 0.0, errors), 0.0)
+
+    def _gradient(self, coef: Floats, targets: Integers | None) -> Floats:
+        return self._products.gradient(coef, targets)[0] + self._ridge * coef
+
+    def descend(
+        self, start: Floats, targets: Integers | None, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """The slopes and their gradient, once the bound is met or only rounding is left of it.
+
+        Each restart takes the gradient from the rows again, and so checks the recurrence.
+        """
+        coef, of_start = start, self._size(start) + self._target_sizes(targets)
+        previous = np.full_like(of_start, math.inf)
+
+        def is_done(step: Floats, residual: Floats, norm: Floats) -> Mask:
+            floor = _FLOOR * (of_start + (size := self._size(there := coef + step)))
+            # The bound is never under the gradient's own relative size, which costs less to see.
+            if (norm <= tolerance * size).any():
+                return (norm <= floor) | (self.errors(there, residual, targets) <= tolerance / 2)
+            return norm <= floor
+
+        for _ in range(_MOST_RESTARTS):
+            gradient = self._gradient(coef, targets)
+            norm = np.sqrt(inner(gradient, self._inverse * gradient))
+            at_floor = (norm <= 4 * _FLOOR * (of_start + self._size(coef))) | (norm > previous / 4)
+            finished = at_floor | (self.errors(coef, gradient, targets) <= tolerance)
+            if finished.all():
+                return coef, gradient
+            right = np.where(finished, 0.0, -gradient)
+            run = conjugate_gradients(
+                lambda v: self._gradient(v, None), right, self._inverse, is_done
+            )
+            coef, previous = coef + run.solution, norm
+            self._runs.append(run)
+        return coef, self._gradient(coef, targets)
+
+    def null_part(self, vectors: Floats) -> Floats:
+        """What descent on a target of zero leaves of them. That run measures λ too."""
+        first = len(self._runs)
+        left, _ = self.descend(vectors, None, 0.0)
+        least = self._runs[first].least_eigenvalue if self._runs[first:] else 1.0
+        # What is left must be null, and not merely too weak for its gradient to show.
+        energy = self._products.gradient(left, None)[1] + inner(left, self._ridge * left)
+        if not least > 0 or (energy > (100 * _FLOOR * self._size(vectors)) ** 2 / least).any():
+            raise _nearly_dependent()
+        self._least_eigenvalue = least
+        return left
+
+    def probe(self) -> Mask:
+        """The columns that depend on others. A random vector has a part in every direction."""
+        random = np.random.default_rng(0).normal(size=self._inverse.shape)
+        left = self.null_part(random * np.sqrt(self._inverse))
+        dependent: Mask = abs(left * np.sqrt(self._diagonal))[:, 0] > _VANISHED
+        if dependent.any() and self._ridge.any():
+            raise _nearly_dependent()
+        return dependent
+
+
+def _with_least_norm(products: Products, dependent: Integers, coef: Floats) -> Floats:
+    """Steps with no preconditioner stay in the row space, and leave the part outside it."""
+    own = products.over(dependent)
+    plain = _Solver(own, np.zeros(len(dependent)), np.full(len(dependent), own.norms.max() ** 2))
+    plain.probe()
+    coef = coef.copy()
+    null = plain.null_part(coef[dependent])
+    if (
+        own.gradient(null, None)[1]
+        > _MOST_ERROR**2 * inner(coef, products.norms[:, None] ** 2 * coef)
+    ).any():
+        raise _nearly_dependent()
+    coef[dependent] -= null
+    return coef

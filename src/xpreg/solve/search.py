@@ -1,0 +1,118 @@
+"""Score a path of penalties, and choose the best. From factors, that takes no further pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xpreg.backends import Floats, to_host
+from xpreg.errors import GridEdgeWarning, warn
+from xpreg.solve.cross_validation import Search
+from xpreg.solve.factored import Factored
+from xpreg.solve.generalised import generalised_errors
+from xpreg.solve.path import LassoPath, PenaltyPath, RidgePath
+from xpreg.solve.penalty import Penalty
+from xpreg.solve.spectrum import Spectrum
+from xpreg.solve.squares import Squares
+
+#: The default ridge penalties reach this factor beyond the spectrum, where the fit stands still.
+_MARGIN = 1e4
+#: Without a way to tell how low to go, a path goes down by this factor, and again while that helps.
+_DEPTH, _MOST_DEEPENINGS = 1e-2, 4
+#: A score within this factor of the least may be on a plateau, with better ones beyond.
+_PLATEAU = 1.001
+
+
+class Split(NamedTuple):
+    training: Squares
+    held_out: Squares
+
+
+class Chosen(NamedTuple):
+    penalty: Penalty
+    path: PenaltyPath
+
+
+def choose(search: Search, penalty: Penalty, whole: Squares, splits: Iterable[Split]) -> Chosen:
+    """`splits` must be able to start again. Without folds it is not used."""
+    alphas = search.plan.alphas
+    if isinstance(alphas, Sequence):
+        path = _path(search, penalty, whole, splits, np.asarray(alphas))
+    else:
+        least, largest, is_known = _range(search, penalty, whole)
+        for _ in range(1 + _MOST_DEEPENINGS):
+            path = _path(search, penalty, whole, splits, np.geomspace(least, largest, alphas))
+            if is_known or (path.scores[0] > _PLATEAU * path.scores.min(axis=0)).all():
+                break
+            least *= _DEPTH
+    best = getattr(path, search.over)
+    if isinstance(alphas, Sequence):
+        _warn_at_edge(path, best)
+    return Chosen(replace(penalty, **{search.over: best}), path)
+
+
+def held_out_errors(split: Split, penalties: list[Penalty]) -> Floats:
+    """The residual sums of squares, by penalty and target."""
+    training, held_out = split
+    return np.array([held_out.errors(training, coef) for coef in training.path(penalties)])
+
+
+def _path(
+    search: Search, penalty: Penalty, whole: Squares, splits: Iterable[Split], values: Floats
+) -> PenaltyPath:
+    falling = [replace(penalty, **{search.over: value}) for value in values[::-1].tolist()]
+    coefs, weight = np.array(list(whole.path(falling))), whole.moments.total_weight
+    if search.plan.folds is None:
+        errors = generalised_errors(whole, falling, coefs, search.plan.per_target)
+    else:
+        errors = np.zeros((len(values), whole.n_targets))
+        for split in splits:
+            # The same l1 would press harder on fewer rows.
+            share = split.training.moments.total_weight / weight
+            own = [each.times(share) for each in falling] if search.over == "l1" else falling
+            errors += held_out_errors(split, own)
+    scores = (errors if search.plan.per_target else errors.mean(axis=1)) / weight
+    intercepts, coefs = whole.intercepts(coefs), coefs.mT
+    if whole.moments.counts.schema.single_target:
+        coefs, intercepts, scores = coefs[:, 0], intercepts[:, 0], scores.reshape(-1)
+    kind = LassoPath if search.over == "l1" else RidgePath
+    return kind(values, *(np.ascontiguousarray(part[::-1]) for part in (scores, coefs, intercepts)))
+
+
+def _range(search: Search, penalty: Penalty, whole: Squares) -> tuple[float, float, bool]:
+    """The least and largest penalty to try, and whether no lesser one could matter."""
+    if search.over == "alpha" and isinstance(whole, Factored):
+        spectrum = whole.spectrum(penalty.standardize)
+        reduced, values = spectrum.reduced, spectrum.singular_values
+        if reduced.rank < len(values):  # A penalty as small as the rounding would fit it.
+            values = Spectrum.within(reduced, reduced.resolved).singular_values
+        largest, least = (values[0], values[-1]) if len(values) else (1.0, 1.0)
+        return least**2 / _MARGIN, largest**2 * _MARGIN, True
+    norms = whole.quadratic(0).norms / whole.scale(penalty)
+    norms = norms[norms > 0] if norms.any() else np.ones(1)
+    if search.over == "alpha":
+        return float(np.median(norms)) ** 2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
+    largest, n_obs = whole.largest_l1(penalty) or 1.0, whole.moments.counts.n_obs
+    if not isinstance(whole, Factored) or n_obs <= 2 * whole.n_features + 2:
+        return largest * _DEPTH, largest, False
+    # Noise alone gives column j a gradient of about σ ‖xⱼ‖. A tenth of that changes little.
+    sigma = abs(to_host(whole.factor.R)[-1, 1 + whole.n_features :]).min() / math.sqrt(n_obs)
+    return float(np.clip(0.1 * sigma * norms.min(), 1e-15 * largest, 1e-3 * largest)), largest, True
+
+
+def _warn_at_edge(path: PenaltyPath, best: float | Floats) -> None:
+    values = path.alphas
+    # No larger l1 changes a fit whose slopes are all zero.
+    edges = [values[0], *[values[-1]] * bool(path.coefs[-1].any())]
+    at_edge = [value for value in np.atleast_1d(best) if value > 0 and value in edges]
+    if at_edge and len(values) > 1:
+        warn(
+            GridEdgeWarning(
+                f"The best penalty, {at_edge[0]:g}, is at the edge of alphas, so a better one "
+                "may lie beyond. Leave out alphas to cover all that matter."
+            )
+        )
