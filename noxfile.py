@@ -1,5 +1,6 @@
 """Checks, each in an environment of its own. `nox -l` lists them."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -137,6 +138,16 @@ def routes(session):
         "python", "-m", "pytest", "-q", "-n", "auto", "--dist=worksteal", "tests/routes",
         *session.posargs or ["--cases=0:10000"],
     )  # fmt: skip
+
+
+@nox.session
+def scikit_learn(session):
+    """scikit-learn's own tests of its linear regressors, from its wheel, with ours swapped in."""
+    session.install("-e", ".[test]")
+    names = "base", "ridge", "coordinate_descent", "sparse_coordinate_descent", "common"
+    modules = [f"sklearn.linear_model.tests.test_{name}" for name in names]
+    apart = "-c", os.devnull, "-p", "no:cacheprovider", "--disable-warnings"
+    pytest(session, *apart, "-p", "tests.scikit_learn.swap", "--pyargs", *modules)
 
 
 @nox.session

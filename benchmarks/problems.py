@@ -4,6 +4,7 @@ import functools
 import warnings
 
 import numpy as np
+from scipy import sparse
 
 import xpreg
 
@@ -62,3 +63,24 @@ def problem(*description):
         _LAST.clear()
         _LAST[description] = Problem(*description)
     return _LAST[description]
+
+
+def words(n, d, per_row, zipf):
+    """Sparse rows of so many values. With `zipf` they are TF-IDF rows, of unit length."""
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, d + 1) if zipf else np.ones(d)
+    # Each row takes its first distinct draws.
+    drawn = rng.choice(d, (n, 3 * per_row), p=shares / shares.sum())
+    order = np.argsort(drawn, axis=1, stable=True)
+    ordered, fresh = np.take_along_axis(drawn, order, axis=1), np.ones(drawn.shape, bool)
+    np.put_along_axis(fresh, order[:, 1:], ordered[:, 1:] != ordered[:, :-1], axis=1)
+    kept = fresh & (np.cumsum(fresh, axis=1) <= per_row)
+    starts = np.r_[0, np.cumsum(kept.sum(axis=1))].astype(np.int32)
+    X = sparse.csr_array(
+        (rng.exponential(size=starts[-1]), drawn[kept].astype(np.int32), starts), (n, d)
+    )
+    X.sort_indices()
+    if zipf:
+        X.data *= 1 + np.log(n / (1 + np.bincount(X.indices, minlength=d)))[X.indices]
+        X.data /= np.repeat(np.sqrt(X.power(2).sum(axis=1)), np.diff(starts))
+    return X, X @ rng.normal(size=d) + rng.normal(size=n)

@@ -125,6 +125,13 @@ def exact(X, y, weights=None, fit_intercept=True, alpha=0):
     return Exact(coef.astype(float), float(means[-1] - means[:-1] @ coef), rank, float(rss))
 
 
+def worst_gains(coef, gradient, l1=0.0, lower=-np.inf, upper=np.inf):
+    """How fast the cost falls as each slope moves the better way. At an optimum it does not."""
+    rising = np.where(coef >= upper, -np.inf, np.where(coef < 0, l1, -l1) - gradient)
+    falling = np.where(coef <= lower, -np.inf, np.where(coef > 0, l1, -l1) + gradient)
+    return np.maximum(rising, falling)
+
+
 def householder_error(X, y, coef):
     """The error of LAPACK's QR, the worst of three row orders since any one may be lucky."""
     errors = []

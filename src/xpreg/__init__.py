@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from xpreg.descent import cost as cost
     from xpreg.descent import gradient as gradient
     from xpreg.descent import log_likelihood as log_likelihood
+    from xpreg.estimator import ElasticNet as ElasticNet
+    from xpreg.estimator import ElasticNetCV as ElasticNetCV
+    from xpreg.estimator import Lasso as Lasso
+    from xpreg.estimator import LassoCV as LassoCV
     from xpreg.estimator import LinearRegression as LinearRegression
+    from xpreg.estimator import Ridge as Ridge
+    from xpreg.estimator import RidgeCV as RidgeCV
     from xpreg.inference.wald import WaldTest as WaldTest
     from xpreg.result import Fit as Fit
     from xpreg.result import SufficientStats as SufficientStats
@@ -40,15 +46,15 @@ _EXPORTS = {
     "comparison": "Comparison compare",
     "data.files.batches": "read_batches",
     "descent": "Epoch GradientDescent PlainGradientDescent cost gradient log_likelihood",
-    "estimator": "LinearRegression",
+    "estimator": "ElasticNet ElasticNetCV Lasso LassoCV LinearRegression Ridge RidgeCV",
     "inference.wald": "WaldTest",
     "result": "Fit SufficientStats load",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
-    # These two need extras, so `import *` and `help` leave them out.
-    __all__ = sorted({*_HOMES, *_MODULES} - {"LinearRegression", "plot"})
+    # These need extras, so `import *` and `help` leave them out.
+    __all__ = sorted({*_HOMES, *_MODULES} - {*_EXPORTS["estimator"].split(), "plot"})
 
 
 def __getattr__(name: str) -> Any:

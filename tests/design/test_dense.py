@@ -29,7 +29,7 @@ def test_products(backend, rng):
         (design.rmatvec(backend, on(left[:, 0])), A.T @ left[:, 0]),
         (design.gram(backend), A.T @ A),
         (design.gram(backend, 2), A.T[:2] @ A),
-        (design.column_squares(backend), np.sum(A**2, axis=0)),
+        (design.column_sums(backend, None)[1], np.sum(A**2, axis=0)),
         (design.row_squares(backend), np.sum(A**2, axis=1)),
         (design.column_peaks(backend), abs(A).max(axis=0)),
         (design.segment_sums(backend, on(rows), 5), np.eye(5)[rows].T @ A),

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 from ml_dtypes import bfloat16
 
+import xpreg
+
 LEVELS = ["unused", "weightless", "a", "b", "c"]
-ARRAYS = ["array", "Fortran", "sparse", "lstsq", "Dask array", "stream", "shards"]
+SPARSE = ["sparse", "sparse stream", "sparse on Dask"]
+ARRAYS = ["array", "Fortran", "lstsq", "Dask array", "stream", "shards", *SPARSE]
 ON_DISK = ["HDF5", "zarr", "xarray", "xarray on Dask"]
 FRAMES = [
     "pandas",
@@ -32,13 +35,18 @@ CHOICES = {
     "rank": ["full", "full", "full", "copy", "rounded copy", "constant", "repeated rows"],
     "units": [False, False, True],
     "weights": ["none", "none", "uneven", "zeros"],
-    "alpha": [0.0, 0.0, 0.0, 1e-3, 5.0, "GCV", "folds"],
+    "alpha": [0.0] * 7 + [1e-3, 5.0, "GCV", "folds", "each target", "chosen for each"],
+    "l1": [0.0] * 7 + [0.3, 30.0, "each feature", "GCV", "folds"],
+    "bounds": [None] * 7 + ["positive", "box", "each feature"],
+    "standardize": [False, False, False, True],
+    "fold labels": [False, True],
+    "zeros": [False, True],
     "intercept": [True, True, False],
     "categories": [False, True],
     "missing": [False, False, True],
     "targets": [1, 1, 2],
     "source": (ARRAYS + FRAMES) * 2 + ON_DISK + FILES,
-    "solver": ["default"] * 4 + ["refined", "unrefined", "descent", "descent"],
+    "solver": ["default"] * 4 + ["refined", "unrefined", "descent", "descent", "iterative"],
     "loss": ["squared"] * 9 + ["Huber", "LogCosh", "Quantile"],
     "cov_type": ["classical", "classical", "HC1", "cluster"],
     "backend": BACKENDS,
@@ -57,19 +65,13 @@ def draw_options(rng, backend=None):
     source, (n, d), o["backend"] = o["source"], o["shape"], backend or o["backend"]
     if source in ("lstsq", "statistics"):
         o |= {"solver": "default", "loss": "squared"}
-    if source == "lstsq" or (source == "statistics" and o["alpha"] == "folds"):
-        o["alpha"] = o["alpha"] if isinstance(o["alpha"], float) else 5.0
     if source == "reader":  # It can be read only once.
         o |= {"solver": "default", "loss": "squared", "cov_type": "classical"}
     if o["loss"] != "squared":
         o["solver"] = "descent"
-    if o["solver"] == "descent" and isinstance(o["alpha"], str):
-        o["alpha"] = 5.0
-    if o["loss"] == "Quantile":
-        o["alpha"] = 0.0
-    if o["alpha"] == "folds" and n < 40:
-        o["alpha"] = "GCV"
-    least_squares = o["loss"] == "squared" and not o["alpha"] and n >= 40
+    _reconcile_penalties(o)
+    least_squares = o["loss"] == "squared" and not (o["alpha"] or o["l1"] or o["bounds"])
+    least_squares &= n >= 40 and o["solver"] != "iterative"
     if not least_squares or source in ("lstsq", "statistics", "estimator"):
         o["cov_type"] = "classical"
     o["categories"] &= source in FRAMES + FILES and source not in CSV and n >= 40
@@ -82,7 +84,7 @@ def draw_options(rng, backend=None):
     ]
     if o["dtype"] == "bfloat16" and source not in holds_bfloat16:
         o["dtype"] = "float16"
-    if o["dtype"] == "float16" and source in ("sparse", "Polars", "Polars chunks", *FILES):
+    if o["dtype"] == "float16" and source in (*SPARSE, "Polars", "Polars chunks", *FILES):
         o["dtype"] = "float32"
     if source in CSV and o["dtype"] == "float32":
         o["dtype"] = "float64"
@@ -92,13 +94,46 @@ def draw_options(rng, backend=None):
         o["source"] = "Fortran"
     if o["rank"] == "rounded copy":
         coarse = o["dtype"] == "int64" or o["offset"] != "none" or n < 40
+        coarse |= o["solver"] == "iterative" or bool(o["bounds"])
         o["rank"] = "copy" if coarse or o["loss"] != "squared" else o["rank"]
     if o["rank"] == "repeated rows" and n > d:
         o["rank"] = "full"
     # Without an intercept, a large offset is a condition number, which nothing can undo.
     if not o["intercept"] and o["offset"] != "none" and o["dtype"] in ("float64", "int64"):
         o["offset"] = "some"
+    # Without a factor, so is one that only a ridge term resolves.
+    if o["solver"] == "iterative" and o["offset"] != "none" and not o["intercept"]:
+        o["offset"] = "some"
+    if o["solver"] == "iterative" and (n < 40 or o["rank"] != "full"):
+        o["units"] = False
+    o["zeros"] |= source in SPARSE
     return o
+
+
+def _reconcile_penalties(o):
+    source, small = o["source"], o["shape"][0] < 40
+    if o["solver"] == "descent" or source == "lstsq":
+        o |= {
+            "l1": 0.0,
+            "bounds": None,
+            "alpha": 5.0 if isinstance(o["alpha"], str) else o["alpha"],
+        }
+    if source in ("lstsq", "estimator"):
+        o |= {"l1": 0.0, "standardize": False, "bounds": o["bounds"] and "positive"}
+    if o["loss"] == "Quantile":
+        o["alpha"] = 0.0
+    for name in ("alpha", "l1"):
+        if o[name] == "folds" and (small or source == "statistics"):
+            o[name] = "GCV"
+    if o["l1"] in ("GCV", "folds") and o["alpha"] in ("GCV", "folds", "chosen for each"):
+        o["alpha"] = 0.0
+    if o["solver"] == "iterative":
+        # Its folds need rows in memory, and its GCV no ridge term.
+        has_folds = source in ("array", "Fortran", "sparse", "pandas", "Polars", "named pandas")
+        if o["alpha"] in ("GCV", "chosen for each") or (o["alpha"] == "folds" and not has_folds):
+            o["alpha"] = 5.0
+        if (o["l1"] == "GCV" and o["alpha"]) or (o["l1"] == "folds" and not has_folds):
+            o["l1"] = 0.3
 
 
 @dataclass
@@ -115,6 +150,23 @@ class Case:
         """Which rows are observations."""
         complete = ~np.isnan(self.y.astype(float)).reshape(len(self.y), -1).any(axis=1)
         return complete if self.weights is None else complete & (self.weights > 0)
+
+    def penalties(self):
+        """The keywords of the fit."""
+        o, d = self.options, self.design().shape[1]
+        folds = self.groups % 3 if o["fold labels"] else 3
+        named = {
+            "GCV": xpreg.CrossValidation(alphas=9),
+            "folds": xpreg.CrossValidation(folds, 9),
+            "chosen for each": xpreg.CrossValidation(alphas=9, per_target=True),
+            "each target": [5.0, 0.01][: o["targets"]],
+            "each feature": np.resize([2.0, 0.0, 0.1], d),
+        }
+        each = np.resize([-np.inf, 0.01, -1], d), np.resize([0, np.inf], d)
+        each = each[0], np.maximum(*each)
+        bounds = {"positive": (0, None), "box": (-0.2, 0.1), "each feature": each}
+        chosen = {name: named.get(o[name], o[name]) for name in ("alpha", "l1")}
+        return chosen | {"bounds": bounds.get(o["bounds"]), "standardize": o["standardize"]}
 
     def design(self):
         """The observations' features as Python numbers, with the dummies last."""
@@ -165,6 +217,8 @@ def _features(rng, o, dtype):
             4.0 ** rng.integers(-2, 3, d) if "16" in o["dtype"] else 10.0 ** rng.integers(-3, 4, d)
         )
         X = ((X + offsets) * (units if o["units"] else 1)).astype(dtype)
+    if o["zeros"]:  # The columns without an offset are mostly zero.
+        X[:, 1::2] *= (np.arange(n)[:, None] + np.arange(d // 2)) % 3 == 0
     if o["rank"] == "copy":
         X[:, -1] = 2 * X[:, 0]
     elif o["rank"] == "rounded copy":

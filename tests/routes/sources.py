@@ -9,7 +9,7 @@ from scipy import sparse
 
 import xpreg
 from tests.routes import stored
-from tests.routes.cases import FILES, FRAMES, ON_DISK
+from tests.routes.cases import FILES, FRAMES, ON_DISK, SPARSE
 from tests.support import host
 from xpreg import backends
 
@@ -17,6 +17,7 @@ SOLVERS = {
     "default": None,
     "refined": xpreg.ClosedForm(refine=True),
     "unrefined": xpreg.ClosedForm(refine=False),
+    "iterative": xpreg.Iterative(),
 }
 LOSSES = {
     "squared": xpreg.losses.Squared(),
@@ -24,7 +25,6 @@ LOSSES = {
     "LogCosh": xpreg.losses.LogCosh(),
     "Quantile": xpreg.losses.Quantile(0.3),
 }
-PENALTIES = {"GCV": xpreg.CrossValidation(alphas=9), "folds": xpreg.CrossValidation(3, 9)}
 
 
 def _solver(o):
@@ -34,12 +34,26 @@ def _solver(o):
 
 def features(case):
     """X as the fit's `predict` takes it."""
+    if case.options["source"] in SPARSE:
+        return _sparse(case)
     if case.options["source"] not in FRAMES + FILES:
         return case.X
     frame = pd.DataFrame(case.X).add_prefix("x")
     if case.options["source"] == "lists":
         frame = pd.DataFrame({"x": list(case.X)})
     return frame if case.kind is None else frame.assign(kind=case.kind)
+
+
+def _sparse(case):
+    X, backend = sparse.csc_array(case.X), case.options["backend"]
+    if case.options["source"] != "sparse":
+        return sparse.csr_matrix(X)
+    if not backend.startswith("cupy") or X.dtype.kind != "f" or case.options["named"]:
+        return X
+    from cupyx.scipy.sparse import csr_matrix
+
+    with backends.named(backend).scope():
+        return csr_matrix(X).tocsc()
 
 
 def lstsq(case):
@@ -52,14 +66,15 @@ def lstsq(case):
 def fit(case, folder):
     o, X, y, w = case.options, features(case), case.y, case.weights
     source, groups = o["source"], case.groups if o["cov_type"] == "cluster" else None
-    model = {"fit_intercept": o["intercept"], "alpha": PENALTIES.get(o["alpha"], o["alpha"])}
+    model = {"fit_intercept": o["intercept"]} | case.penalties()
     reading = {"missing": "drop" if o["missing"] else "raise"}
     unnamed = o["backend"] in ("numpy", "strict") or (source == "array" and not o["named"])
     reading["backend"] = None if unnamed else o["backend"]
     method = {"solver": _solver(o), "loss": LOSSES[o["loss"]]}
     options = model | reading | method | {"cov_type": o["cov_type"]}
     if source == "estimator":
-        estimator = xpreg.LinearRegression(**model, **method, backend=reading["backend"])
+        own = {"fit_intercept": o["intercept"], "positive": bool(o["bounds"]), **method}
+        estimator = xpreg.LinearRegression(**own, alpha=model["alpha"], backend=reading["backend"])
         return estimator.fit(X, y, w).result_
     if source == "statistics":
         first, *rest = (xpreg.SufficientStats.from_data(*b, **reading) for b in _batches(X, y, w))
@@ -76,6 +91,8 @@ def fit(case, folder):
             # Dask's own operations run on the current device.
             X, y = (_on_backend("cupy", part) for part in (X, y))
         X, y = da.from_array(X, (len(X) // 3 + 1, 2)), da.from_array(y, len(y) // 2 + 1)
+    elif source == "sparse on Dask":
+        X = da.from_array(X, (X.shape[0] // 3 + 1, 2), asarray=False)
     elif source == "Dask frame":
         X = dd.from_pandas(X, npartitions=3)
         y = dd.from_pandas(pd.Series(y) if y.ndim == 1 else pd.DataFrame(y), npartitions=2)
@@ -86,8 +103,8 @@ def fit(case, folder):
     elif source == "Polars chunks":
         parts = [part for (part,) in _batches(_polars(X))]
         X = pytest.importorskip("polars").concat(parts, rechunk=False)
-    elif source != "pandas":
-        X = {"Fortran": np.asfortranarray, "sparse": sparse.csc_array, "Polars": _polars}[source](X)
+    elif source not in ("pandas", "sparse"):
+        X = {"Fortran": np.asfortranarray, "Polars": _polars}[source](X)
     return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)
 
 
@@ -125,7 +142,7 @@ def _on_backend(name, array):
 
 
 def _batches(*arrays):
-    n = len(arrays[0])
+    n = arrays[0].shape[0]
     spans = slice(0, 2), slice(2, n // 2 + 1), slice(n // 2 + 1, n)
     return [tuple(None if array is None else array[span] for array in arrays) for span in spans]
 

@@ -11,13 +11,16 @@ import pytest
 from scipy import optimize
 
 import xpreg
-from tests.support import assert_close, exact, host
+from tests.support import assert_close, exact, host, worst_gains
 from xpreg.backends import compiled, kernels
 from xpreg.backends.base import Backend
-from xpreg.data import blocks, gathering, lazy_arrays
-from xpreg.descent import preconditioning
-from xpreg.factor import float32, level_gram, moments, route
-from xpreg.solve import refine
+from xpreg.data import blocks, gathering, lazy_arrays, tables
+from xpreg.descent import preconditioning, sweep
+from xpreg.design import SparseDesign
+from xpreg.factor import float32, footprint, level_gram, moments, route
+from xpreg.solve import automatic, refine
+from xpreg.solve.iterative import projected, ridge
+from xpreg.solve.selection import working_set
 
 for library in (
     "dask.dataframe",
@@ -55,6 +58,13 @@ SMALL_THRESHOLDS = [
     (lazy_arrays, "_SLICE_BYTES", 2000),
     (lazy_arrays, "_MOST_BYTES", 4000),
     (level_gram, "_DUMMY", 100),
+    (tables, "_LEAST_SPARSE_FEATURES", 0),
+    (tables, "_FEATURES_PER_STORED", 0),
+    (sweep, "_SMALL_BATCH", 40),
+    (automatic, "_NARROW", 2),
+    (footprint, "_ALGEBRA_COST", 1e6),
+    (working_set, "_FEW_COLUMNS", 2),
+    (working_set, "_LEAST_JOINING", 2),
 ]
 
 
@@ -118,6 +128,29 @@ class Reference:
             assert_close(coef[copy], 1.8 * coef[0], 0.05)
         return answers[0].rank, self.level + self.A @ coef
 
+    def scale(self):
+        """Each column's standard deviation or, for a constant, its size."""
+        if not self.options["standardize"]:
+            return np.ones(self.A.shape[1])
+        rational, w = np.vectorize(Fraction)(self.X), np.vectorize(Fraction)(self.w)
+        means = w @ rational / w.sum()
+        std = np.sqrt((w @ (rational - means) ** 2 / w.sum()).astype(float))
+        return np.where(std > 0, std, np.where(means != 0, abs(means.astype(float)), 1))
+
+    def check_optimal(self, fit, coef, tolerance):
+        """No slope gains by a move. Returns the fitted values."""
+        lower, upper = fit.bounds or (-np.inf, np.inf)
+        scale, norms = self.scale(), self.norm(self.A)
+        for w, y, alpha in zip(
+            coef.T, (self.Y - self.level).T, np.resize(fit.alpha, 2), strict=False
+        ):
+            assert ((lower <= w) & (w <= upper)).all()
+            gradient = (self.w * (self.A @ w - y)) @ self.A + alpha * scale**2 * w
+            gains = worst_gains(w, gradient, fit.l1 * scale, lower, upper)
+            size = self.norm(y) + np.linalg.norm(norms * w)
+            assert (gains <= tolerance * size * np.hypot(norms, alpha**0.5 * scale)).all(), gains
+        return self.level + self.A @ coef
+
     def check_stationary(self, loss, coef, fitted, alpha):
         """The gradient, in columns of unit length, is small beside the rows' own pulls."""
         for target, y in enumerate(self.Y.T):
@@ -157,6 +190,16 @@ class Reference:
         return np.sqrt(variances)[:, int(self.intercept) :]
 
 
+def _check_settings(fit, given):
+    for name in ("alpha", "l1"):
+        if isinstance(given[name], xpreg.CrossValidation):
+            given[name] = getattr(fit.path, name)
+        np.testing.assert_equal(getattr(fit, name), given[name])
+    assert (fit.bounds is None, fit.standardize) == (given["bounds"] is None, given["standardize"])
+    if fit.bounds:
+        np.testing.assert_equal(fit.bounds[0], given["bounds"][0])
+
+
 def check(case, folder):
     o, reference = case.options, Reference(case)
     n, d = reference.X.shape
@@ -177,7 +220,11 @@ def check(case, folder):
     # What rounding to float32 hides of the plane's height, the mean of its slopes' part gives.
     fitted = reference.A @ coef
     fitted += o["intercept"] * np.average(predictions - fitted, axis=0, weights=reference.w)
-    if o["loss"] == "squared":
+    _check_settings(fit, case.penalties())
+    plain = not (o["l1"] or o["bounds"] or np.ndim(fit.alpha) or (o["standardize"] and fit.alpha))
+    if o["loss"] == "squared" and not plain:
+        fitted = reference.check_optimal(fit, coef, 1e-9 if o["solver"] == "descent" else 1e-10)
+    elif o["loss"] == "squared":
         rank, fitted = reference.check_squared(coef, fit.alpha, tolerance)
         rounded = o["rank"] == "rounded copy"
         assert fit.rank in (rank, None) or (rounded and (fit.alpha or not o["intercept"]))
@@ -185,7 +232,7 @@ def check(case, folder):
         if o["loss"] == "Quantile":
             reference.check_quantile(fit.loss.q, coef, fitted)
         else:
-            reference.check_stationary(fit.loss, coef, fitted, fit.alpha)
+            reference.check_stationary(fit.loss, coef, fitted, fit.alpha * reference.scale() ** 2)
     terms = abs(reference.A) @ abs(coef) + abs(reference.Y)
     assert_close(predictions, fitted, 0, 100 * max(tolerance, 1e-9) * terms.max())
     residuals, means = reference.Y - fitted, np.average(reference.Y, 0, reference.w)
@@ -234,20 +281,27 @@ def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
     watch(refine, "refine")
     watch(level_gram, "measure")
     watch(preconditioning, "eigenvalue_lower_bound")
+    watch(ridge, "minimise", lambda *_: "ridge")
+    watch(projected, "minimise", lambda *_: "projected")
+    watch(SparseDesign, "gram")
+    watch(SparseDesign, "sliced")
     lower_thresholds(monkeypatch)
-    for case in map(draw_case, range(300)):
+    for case in map(draw_case, range(600)):
         o = case.options
         if o["small_thresholds"] and o["backend"] == "numpy" and o["source"] != "lstsq":
             sources.fit(case, tmp_path_factory.mktemp("case"))
-        if len(entered) == 9 + bool(compiled.IN_USE):
+        if len(entered) == 13 + bool(compiled.IN_USE):
             break
     names = (
         "by_householder",
         "by_float32_products",
         "by_second_pass",
         "refine",
+        "gram",
+        "sliced",
         *["measure"] * bool(compiled.IN_USE),
         "eigenvalue_lower_bound",
     )
     expected = {("by_cholesky", kind) for kind in ("sampled", "float32", "float64")}
+    expected |= {("minimise", "ridge"), ("minimise", "projected")}
     assert entered - {None} == expected | {(name, None) for name in names}

@@ -7,7 +7,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.standin import arrays, libraries
+from tests.standin import arrays, libraries, sparse
 from tests.standin.arrays import Device, elementwise, ndarray, run, unwrap, wrap
 
 _VIEWS = {"broadcast_to", "diagonal", "expand_dims", "flip", "moveaxis", "squeeze", "swapaxes"}
@@ -64,7 +64,9 @@ def _add_module(name, /, **members):
 
 def install():
     import cupy as real
+    from cupyx.scipy.sparse import csr_matrix
 
+    assert all(hasattr(csr_matrix, name) for name in sparse.METHODS.split())
     top = _mirror(real, np, real, {}) | {
         "__version__": real.__version__,
         "ndarray": ndarray,
@@ -110,3 +112,4 @@ def install():
     _add_module("cupyx", errstate=libraries.errstate, empty_pinned=np.empty)
     _add_module("cupyx.scipy")
     _add_module("cupyx.scipy.linalg", solve_triangular=libraries.solve_triangular)
+    _add_module("cupyx.scipy.sparse", csr_matrix=sparse.csr_matrix, issparse=sparse.issparse)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
@@ -70,7 +71,23 @@ def gram(backend: Backend, /, Z: Array) -> Array:
 
 def column_squares(backend: Backend, /, Z: Array) -> Array:
     """The diagonal of ZᵀZ."""
-    return backend.inner(backend.xp.ones_like(Z[:, 0]), Z * Z)
+    return backend.inner(backend.zeros(Z.shape[0]) + 1.0, Z * Z)
+
+
+def round_trip(
+    backend: Backend,
+    matvec: Callable[[Array], Array],
+    rmatvec: Callable[[Array], Array],
+    right: Array,
+    offsets: Array,
+    weights: Array | None,
+) -> tuple[Array, Array]:
+    """Aᵀ · weights · r and r, for r = A · right + offsets. A row without weight has r = 0."""
+    residuals = matvec(right) + offsets
+    if weights is None:
+        return rmatvec(residuals), residuals
+    residuals = backend.xp.where(weights[:, None] == 0, 0.0, residuals)
+    return rmatvec(weights[:, None] * residuals), residuals
 
 
 def column_norms(backend: Backend, /, matrix: Array) -> Array:

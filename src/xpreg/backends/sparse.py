@@ -9,10 +9,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from xpreg.backends import kernels
 from xpreg.backends.arrays import Array, Integers
+from xpreg.backends.compiled.kernels import Kernels, SparseRows
 
 if TYPE_CHECKING:
     from xpreg.backends.base import Backend
+
+#: For more, SciPy's products of all at once beat a compiled pass for each.
+_FEW_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,10 @@ class SparseMatrix:
         """From any format. It copies only what is not yet in sorted rows."""
         with backend.scope():
             rows = matrix.tocsr()
-            own = cls.of(backend, rows.data, rows.indices, rows.indptr, rows.shape[1]).native
+            columns, starts = rows.indices, rows.indptr
+            if max(*rows.shape, len(rows.data)) < 2**31 - 1024:
+                columns, starts = (a.astype(np.int32, copy=False) for a in (columns, starts))
+            own = cls.of(backend, rows.data, columns, starts, rows.shape[1]).native
             if not own.has_canonical_format:
                 own = own.copy() if rows is matrix else own
                 own.sum_duplicates()
@@ -113,6 +121,9 @@ class SparseMatrix:
         other = self.of(backend, values, places, starts, self.shape[1])
         return SparseMatrix(backend, self.native + other.native)
 
+    def transposed(self) -> SparseMatrix:
+        return self.from_native(self.backend, self.native.T)
+
     def to_dense(self) -> Array:
         return cast(Array, self.native.toarray())
 
@@ -133,7 +144,34 @@ class SparseMatrix:
         return cast(Array, self.native.T @ left)
 
     def gram(self) -> Array:
+        if (compiled := self._compiled()) is not None:
+            return cast(Array, compiled[0].sparse_gram(compiled[1]))
         return cast(Array, (self.native.T @ self.native).toarray())
+
+    def round_trip(
+        self, right: Array, offsets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        if right.shape[1] <= _FEW_VECTORS and (compiled := self._compiled()) is not None:
+            return compiled[0].sparse_round_trip(compiled[1], right, offsets, weights)
+        return kernels.round_trip(self.backend, self.matvec, self.rmatvec, right, offsets, weights)
+
+    def column_sums(self, weights: Array | None) -> tuple[Array, Array]:
+        """Of the values and of their squares, weighted by row."""
+        if (compiled := self._compiled()) is not None:
+            return compiled[0].sparse_column_sums(compiled[1], weights)
+        weighted = self if weights is None else self.scaled_rows(weights)
+        ones = self.backend.zeros(self.shape[0]) + 1.0
+        return weighted.rmatvec(ones), self.with_values(weighted.values * self.values).rmatvec(ones)
+
+    def _compiled(self) -> tuple[Kernels, SparseRows] | None:
+        """The compiled kernels and their argument, where they can read this matrix."""
+        own, n_columns = self.native, self.shape[1]
+        if self.backend.compiled is None or not n_columns or own.indices.itemsize != 4:
+            return None
+        values, columns, starts = (
+            np.require(a, None, ["C", "A"]) for a in (own.data, own.indices, own.indptr)
+        )
+        return self.backend.compiled, SparseRows(values, columns, starts, n_columns)
 
     def segment_sums(self, segments: Array, count: int) -> Array:
         backend, n_rows = self.backend, self.shape[0]

@@ -100,8 +100,13 @@ class Design(Protocol):
     def gram(self, backend: Backend, leading: int | None = None) -> Array:
         """AᵀA, or only its `leading` rows."""
 
-    def column_squares(self, backend: Backend) -> Array:
-        """The diagonal of AᵀA."""
+    def round_trip(
+        self, backend: Backend, right: Array, offsets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        """Aᵀ · weights · r and r, for the matrix r = A · right + offsets, or 0 without weight."""
+
+    def column_sums(self, backend: Backend, weights: Array | None) -> tuple[Array, Array]:
+        """Of the values and of their squares, weighted by row."""
 
     def row_squares(self, backend: Backend) -> Array:
         """The diagonal of A Aᵀ."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from xpreg import compensated
-from xpreg.backends import Array, Backend, Integers
+from xpreg.backends import Array, Backend, Integers, kernels
 from xpreg.compensated import Pair, SlicedMatrix
 from xpreg.design.base import Origin, Targets, subtract_shift
 
@@ -88,8 +89,18 @@ class DenseDesign(NamedTuple):
             return backend.gram(self.values)
         return backend.inner(self.values[:, :leading], self.values)
 
-    def column_squares(self, backend: Backend) -> Array:
-        return backend.column_squares(self.values)
+    def round_trip(
+        self, backend: Backend, right: Array, offsets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        rmatvec = functools.partial(self.rmatvec, backend)
+        return kernels.round_trip(backend, self.matvec, rmatvec, right, offsets, weights)
+
+    def column_sums(self, backend: Backend, weights: Array | None) -> tuple[Array, Array]:
+        if weights is None:
+            ones = backend.zeros(self.shape[0]) + 1.0
+            return backend.inner(ones, self.values), backend.column_squares(self.values)
+        weighted = self.scaled_rows(backend.xp.sqrt(weights)).values
+        return backend.inner(weights, self.values), backend.column_squares(weighted)
 
     def row_squares(self, backend: Backend) -> Array:
         return backend.xp.vecdot(self.values, self.values)

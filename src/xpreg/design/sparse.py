@@ -137,10 +137,22 @@ class SparseDesign(NamedTuple):
             products, (_ALL, positions), self._joined(crossed, self.dense.gram(backend))
         )
 
-    def column_squares(self, backend: Backend) -> Array:
-        ones = backend.zeros(self.shape[0]) + 1.0
-        squares = self.sparse.with_values(self.sparse.values**2).rmatvec(ones)
-        return self._joined(squares, self.dense.column_squares(backend))
+    def round_trip(
+        self, backend: Backend, right: Array, offsets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        if not len(self.positions):
+            return self.sparse.round_trip(right, offsets, weights)
+        own = backend.take_rows(right, backend.from_host(self.positions))
+        products, residuals = self.sparse.round_trip(
+            right, offsets + self.dense.matvec(own), weights
+        )
+        weighted = residuals if weights is None else weights[:, None] * residuals
+        return self._joined(products, self.dense.rmatvec(backend, weighted)), residuals
+
+    def column_sums(self, backend: Backend, weights: Array | None) -> tuple[Array, Array]:
+        parts = self.sparse.column_sums(weights), self.dense.column_sums(backend, weights)
+        sums, squares = map(self._joined, *parts)
+        return sums, squares
 
     def row_squares(self, backend: Backend) -> Array:
         ones = backend.zeros(self.shape[1]) + 1.0

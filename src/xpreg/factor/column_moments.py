@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from xpreg import backends
 from xpreg.backends import Array, Backend
 from xpreg.data import Counts, Rows, Source
-from xpreg.design import Block, Origin
+from xpreg.design import Block, DenseDesign
 from xpreg.factor.noise import is_flat
 from xpreg.factor.shift import first_shift
 from xpreg.factor.triangular import Factor
@@ -70,19 +70,24 @@ def _measure_part(rows: Rows) -> ColumnMoments:
     shift, move = first_shift(rows), zeros
     for _ in range(_MOST_SHIFTS):
         shift = shift + move
-        sums, squares = rows.reduce(_sums_kernel, Origin(shift))
+        weight, sums, squares = rows.reduce(_sums_kernel, shift)
         if not xp.all(xp.isfinite(squares)):
             rows.explain_overflow()
-        offset = sums[1:] / sums[0]
-        variance = xp.clip(squares[1:] / sums[0] - offset**2, 0.0, None)
+        offset = sums / weight
+        variance = xp.clip(squares / weight - offset**2, 0.0, None)
         if not xp.any(far := offset**2 > _FAR**2 * variance):
             break
         move = xp.where(far, offset, 0.0)  # The other columns stay sparse, if they are.
-    return ColumnMoments(rows.counts, float(sums[0]), shift, offset, xp.sqrt(variance))
+    return ColumnMoments(rows.counts, float(weight), shift, offset, xp.sqrt(variance))
 
 
-def _sums_kernel(backend: Backend, block: Block, origin: Origin) -> tuple[Array, Array]:
-    """The first row of ZᵀZ, and its diagonal."""
-    Z = block.augmented(backend, origin)
-    root_weights = Z.columns(0, 1).to_dense()[:, 0]
-    return Z.rmatvec(backend, root_weights), Z.column_squares(backend)
+def _sums_kernel(backend: Backend, block: Block, shift: Array) -> tuple[Array, Array, Array]:
+    """Of the weights, and the weighted ones of [X, y] − shift and of its squares."""
+    xp, d = backend.xp, block.X.shape[1]
+    y = block.y.shifted(backend, shift[d:])
+    weights = None if block.weights is None else backend.cast(block.weights)
+    of_X = block.X.shifted(backend, shift[:d]).column_sums(backend, weights)
+    sums, squares = map(
+        xp.concat, zip(of_X, DenseDesign(y).column_sums(backend, weights), strict=True)
+    )
+    return xp.sum(block.weights_like(backend, y[:, 0])), sums, squares

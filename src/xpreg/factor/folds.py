@@ -73,13 +73,13 @@ def _split(n_folds: int | None, rows: Rows) -> _Folds:
     if counts.n_obs < len(rows):
         rows.check_values()  # No fold reads the rows without weight.
     folds = fold_positions(rows, n_folds).items()
-    return _Folds(counts, {label: factorise(rows.select(_as_slice(own))) for label, own in folds})
+    return _Folds(counts, {label: factorise(rows.select(as_slice(own))) for label, own in folds})
 
 
-def _as_slice(positions: Integers) -> slice | Integers:
+def as_slice(positions: Integers) -> slice | Integers:
     """Evenly spaced rows can be read where they lie."""
     steps = np.diff(positions)
-    if len(steps) == 0 or (steps != steps[0]).any():
+    if len(steps) == 0 or steps[0] <= 0 or (steps != steps[0]).any():
         return positions
     return slice(int(positions[0]), int(positions[-1]) + 1, int(steps[0]))
 

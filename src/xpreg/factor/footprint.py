@@ -27,7 +27,8 @@ def passes_per_factor(source: Source, n_rows: int) -> float:
     width = d = source.schema.n_features
     if source.is_sparse:
         width = specimen[0].row_width if (specimen := source.specimen()) else _TYPICAL_WIDTH
-    return d * min(n_rows, d) ** 2 * _ALGEBRA_COST / (n_rows * width + _PASS_OVERHEAD)
+    algebra = d * min(n_rows, d) ** 2 * _ALGEBRA_COST
+    return (algebra + n_rows * width**2 * source.is_sparse) / (n_rows * width + _PASS_OVERHEAD)
 
 
 def fits_in_memory(backend: Backend, size: int) -> bool:

@@ -17,7 +17,7 @@ from xpreg.solve.solution import Solution
 #: Up to so many features, the factor always costs little.
 _NARROW = 1000
 #: Iterations are tried where the factor costs more than so many passes, for one penalty.
-_FAR_MORE = 200
+_FAR_MORE = 100
 #: A path of penalties costs about so many fits.
 _PATH = 30
 

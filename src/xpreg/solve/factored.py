@@ -76,7 +76,7 @@ class Factored(Squares):
 
     @functools.cached_property
     def _stored(self) -> Equations:
-        A = np.ascontiguousarray(self._rows[:, : self.n_features])
+        A = self._rows[:, : self.n_features]
         return Equations(A, np.zeros(len(A)), self.rounding)
 
     @functools.cached_property

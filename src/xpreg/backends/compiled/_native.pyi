@@ -3,6 +3,7 @@ from typing import TypeAlias
 from xpreg.backends.arrays import Floats, HostArray, Integers
 
 _Rows: TypeAlias = tuple[tuple[HostArray, ...], tuple[HostArray, ...], tuple[HostArray, ...]]
+_Sparse: TypeAlias = tuple[HostArray, HostArray, HostArray, int]
 
 def instruction_sets() -> tuple[str, ...]: ...
 def moments(
@@ -40,6 +41,19 @@ def gradient(
     rss: Floats,
     /,
 ) -> None: ...
+def sparse_round_trip(
+    instructions: int,
+    matrix: _Sparse,
+    right: Floats,
+    weights: Floats | None,
+    residuals: Floats,
+    products: Floats,
+    /,
+) -> None: ...
+def sparse_column_sums(
+    instructions: int, matrix: _Sparse, weights: Floats | None, sums: Floats, /
+) -> None: ...
+def sparse_gram(instructions: int, matrix: _Sparse, gram: Floats, /) -> None: ...
 def sweep(
     instructions: int,
     rows: _Rows,

@@ -50,6 +50,15 @@ class StoredRows(NamedTuple):
     weights: tuple[HostArray, ...]
 
 
+class SparseRows(NamedTuple):
+    """Compressed rows, in float64 and int32."""
+
+    values: HostArray
+    columns: HostArray
+    starts: HostArray
+    n_columns: int
+
+
 def is_readable(array: object) -> bool:
     return type(array) is np.ndarray and array.dtype.char in _DTYPES and array.dtype.isnative
 
@@ -148,6 +157,30 @@ class Kernels:
         row, d = np.zeros((1, len(shift))), high.shape[0] - 1
         rows = StoredRows((row[:, :d],), (row[:, d:],), ())
         return 0.0 - self.gradient(rows, shift, high, low)[0][0]
+
+    def sparse_round_trip(
+        self, A: SparseRows, right: Native, offsets: Native, weights: Native | None
+    ) -> tuple[Native, Native]:
+        """Aᵀ · weights · r and r, for r = A · right + offsets. A row without weight has r = 0."""
+        weights = None if weights is None else _packed(weights)
+        products = np.zeros((right.shape[1], A.n_columns))
+        residuals = np.empty((right.shape[1], len(A.starts) - 1))
+        residuals.T[...] = offsets
+        for column, *results in zip(_packed(right.T), residuals, products, strict=True):
+            _native.sparse_round_trip(self.number, A, column, weights, *results)
+        return products.T, residuals.T
+
+    def sparse_column_sums(self, A: SparseRows, weights: Native | None) -> tuple[Native, Native]:
+        sums = np.zeros((A.n_columns, 2))
+        _native.sparse_column_sums(
+            self.number, A, None if weights is None else _packed(weights), sums
+        )
+        return sums[:, 0], sums[:, 1]
+
+    def sparse_gram(self, A: SparseRows) -> Native:
+        gram = np.zeros((A.n_columns, A.n_columns))
+        _native.sparse_gram(self.number, A, gram)
+        return gram
 
     def sweep(
         self,

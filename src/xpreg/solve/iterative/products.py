@@ -54,6 +54,7 @@ class Products:
             require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
         norms = math.sqrt(moments.total_weight) * sizes
         self.norms, self.target_norms = norms[:d], norms[d:]
+        self._last: tuple[Floats, Integers, Floats] | None = None
         far = fit_intercept & (abs(shift + offset) > _FAR * std)
         self._shift = np.where(far, shift, 0.0)
         #: Measured from the shift.
@@ -68,7 +69,15 @@ class Products:
         """Of half the residual sum of squares, and that sum. With no `targets`, y is zero."""
         self.budget.spend()
         products, sums, squares = self.about(self.source, coef, targets)
+        self._last = None if targets is None else (coef.copy(), targets, squares)
         return products - self._centre[: len(coef), None] * sums, squares
+
+    def residual_squares(self, coef: Floats) -> Floats:
+        """Of all targets. The pass that checked the slopes has usually measured them."""
+        last, targets = self._last, np.arange(coef.shape[1])
+        if last and np.array_equal(last[1], targets) and np.array_equal(last[0], coef):
+            return last[2]
+        return self.about(self.source, coef, targets)[2]
 
     def times_hessian(self, vectors: Floats) -> Floats:
         return self.gradient(vectors, None)[0]
@@ -94,14 +103,9 @@ def _kernel(
     targets: Array | None,
 ) -> tuple[Array, Array, Array]:
     """(X − shift)ᵀu, Σu and the rss, for the weighted residuals u of level + (X − shift) coef."""
-    xp, X = backend.xp, block.X.shifted(backend, shift)
-    weighted = residuals = X.matvec(coef) + level
+    xp, weights = backend.xp, None if block.weights is None else backend.cast(block.weights)
     if targets is not None:
-        y = block.y.shifted(backend, target_shift)
-        weighted = residuals = residuals - xp.take(y, targets, axis=1)
-    if block.weights is not None:
-        weights = backend.cast(block.weights)[:, None]
-        residuals = xp.where(weights == 0, 0.0, residuals)
-        weighted = weights * residuals
-    squares = xp.sum(weighted * residuals, axis=0)
-    return X.rmatvec(backend, weighted), xp.sum(weighted, axis=0), squares
+        level = level - xp.take(block.y.shifted(backend, target_shift), targets, axis=1)
+    products, residuals = block.X.shifted(backend, shift).round_trip(backend, coef, level, weights)
+    weighted = residuals if weights is None else weights[:, None] * residuals
+    return products, xp.sum(weighted, axis=0), xp.sum(weighted * residuals, axis=0)

@@ -24,6 +24,7 @@ _MOST_ERROR = 1e-6
 _NEGLIGIBLE = 1e-6
 #: What is left of a standard normal probe, in a column that no other depends on.
 _VANISHED = 1e-6
+_LITTLE_RIDGE = 3.0
 _MOST_RESTARTS = 5
 
 
@@ -54,18 +55,19 @@ def _nearly_dependent() -> ConvergenceError:
 
 
 def _preconditioner(products: Products, ridge: Floats) -> Floats:
-    """H's diagonal, but in a wide design that would scatter the many eigenvalues at alpha."""
+    """H's diagonal or, for a wide design with little ridge, the ridge term's alone.
+
+    Steps then stay in the row space, and never meet the many eigenvalues that are just alpha.
+    """
     squares, n_rows = products.norms**2, products.moments.counts.n_obs
     if np.count_nonzero(squares) < n_rows:
         return squares + ridge
     if not ridge.any():
         return np.full_like(squares, squares.max())
-    # Each row shares out the light columns, so those act together as a ridge term does.
+    # The rows' least eigenvalue, in units of the ridge term, is about this.
     ratios = np.sort(squares / ridge)
-    light = np.cumsum(ratios)[:-1] / np.maximum(n_rows - np.arange(len(ratios) - 1, 0, -1), 1e-300)
-    heavy = np.flatnonzero(ratios[1:] > light)
-    floor = light[heavy[0]] if len(heavy) else ratios[-1]
-    return np.asarray(np.maximum(squares, floor * ridge) + ridge)
+    least = ratios[: len(ratios) - n_rows // 2].sum() / n_rows
+    return ridge * (1 + ratios[-1]) if least > _LITTLE_RIDGE else squares + ridge
 
 
 class _Solver:

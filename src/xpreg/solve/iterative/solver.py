@@ -83,7 +83,7 @@ class Iterative(Solver):
             counts=moments.counts,
             coef=coef,
             intercept=whole.intercepts(coef),
-            residual_norm=np.sqrt(whole.errors(whole, coef)),
+            residual_norm=np.sqrt(whole.products.residual_squares(coef)),
             total_norm=total_norm,
             shifted=shifted,
             path=path,

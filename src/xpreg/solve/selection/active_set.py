@@ -19,11 +19,11 @@ from xpreg.backends import Floats, Integers, Mask
 from xpreg.data import EPSILON
 from xpreg.errors import ConvergenceError
 from xpreg.solve.selection import dual
-from xpreg.solve.selection.faces import Cholesky, Face, PivotedQR, Step, Woodbury
+from xpreg.solve.selection.faces import Cholesky, Face, Overfull, PivotedQR, Step, Woodbury
 from xpreg.solve.selection.separable import Segments, Separable
 
 #: So many slopes may enter at once, or as many as are free.
-_LEAST_ENTERING = 16
+_LEAST_ENTERING = 64
 #: In units of ε: the noise of a unit column's gradient over ‖r‖, and of the fitted values.
 _GRADIENT_NOISE, _FITTED_NOISE = 8, 64
 #: A slope this near a kink, beside `size_of_terms`, is tried on it.
@@ -42,12 +42,13 @@ class Equations:
     """A's columns are known to a relative `rounding`. It keeps what one solve can give the next."""
 
     def __init__(self, A: Floats, c: Floats, rounding: float) -> None:
+        A = np.asfortranarray(A)  # Steps take columns.
         self.A, self.c, self.rounding = A, c, rounding
         self.norms: Floats = np.sqrt(np.einsum("ij,ij->j", A, A))
         self.target_norm = math.sqrt(c @ c)
         self.n_rows = len(A)
         self._gram = functools.cache(lambda: A.T @ A)
-        self._last: tuple[bytes, Face] | None = None
+        self._last: tuple[Integers, Floats, Face] | None = None
 
     def for_target(self, c: Floats) -> Equations:
         """It shares A's Gram matrix."""
@@ -56,12 +57,19 @@ class Equations:
         return other
 
     def face(self, columns: Integers, ridge: Floats) -> Face:
-        key = columns.tobytes() + ridge.tobytes()
-        if self._last is None or self._last[0] != key:
-            self._last = key, self._factor(columns, ridge)
-        return self._last[1]
+        last = self._last
+        if last is None or not (np.array_equal(last[0], columns) and (last[1] == ridge).all()):
+            last = self._last = columns, ridge, self._factor(columns, ridge)
+        return last[2]
 
     def _factor(self, columns: Integers, ridge: Floats) -> Face:
+        if len(columns) == self.n_rows + 1 and not ridge.any() and self._last is not None:
+            # Near an exact fit, each slope that enters must push out another.
+            others, of_others, cholesky = self._last
+            new = np.flatnonzero(~np.isin(columns, others, kind="table"))
+            spans = len(others) == self.n_rows and not of_others.any()
+            if spans and len(new) == 1 and isinstance(cholesky, Cholesky):
+                return Overfull(cholesky, self.A[:, columns], int(new[0]))
         face: Face | None = None
         if len(columns) > self.n_rows and ridge.all():
             face = Woodbury.of(self.A[:, columns], ridge)

@@ -42,7 +42,10 @@ def least_norm(A: Floats, rounding: float, ties: Segments, scale: Floats, w: Flo
         least = norm.best_against(multipliers @ B)
         if np.abs(B @ least - target).max(initial=0) <= rounding * np.abs(least).max():
             break
-    w = w.copy()
+    # Large multipliers blur w(μ), so the free slopes are solved for directly.
+    w, free = w.copy(), norm.is_free(least)
+    if free.any() and len(B):
+        least[free] = np.linalg.lstsq(B[:, free], target - B[:, ~free] @ least[~free])[0]
     w[columns] = np.select([least <= norm.lower, least >= norm.upper], [low, high], least / scale)
     return w
 

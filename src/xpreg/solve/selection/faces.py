@@ -81,6 +81,25 @@ class Woodbury:
         return Step((self._inner.solve(self._C @ scaled) @ self._C - scaled) / self._roots)
 
 
+class Overfull:
+    """For independent columns B that span all rows, and one more, B t. [−t; 1] is null."""
+
+    is_singular = True
+
+    def __init__(self, others: Cholesky, B: Floats, extra: int) -> None:
+        self._others, self._extra, self.contraction = others, extra, others.contraction
+        self._is_other = np.arange(B.shape[1]) != extra
+        self._null = 1.0 - self._is_other
+        for _ in range(3):  # The later rounds remove the first's rounding.
+            self._null[self._is_other] -= others.solve(((B @ self._null) @ B)[self._is_other])
+        self._size = abs(self._null) @ np.sqrt(np.einsum("ij,ij->j", B, B))
+
+    def step(self, gradient: Floats, residual: Floats, pull: Floats, noise: float) -> Step:
+        if abs(along_null := pull @ self._null) > noise * self._size:
+            return Step(-along_null * self._null, is_ray=True)
+        return Step(np.insert(-self._others.solve(gradient[self._is_other]), self._extra, 0.0))
+
+
 class PivotedQR:
     """For any columns. With unit columns in its order, [B; √ridge] = Q [R, R T], up to rounding."""
 

@@ -9,6 +9,7 @@
 #include "levels.h"
 #include "moments.h"
 #include "qr.h"
+#include "sparse.h"
 #include "sweep.h"
 #include "triangle.h"
 #include "weights.h"
@@ -18,6 +19,9 @@ const Kernels KERNELS = {
     .moments = moments,
     .level_sums = level_sums,
     .gradient = gradient,
+    .sparse_round_trip = sparse_round_trip,
+    .sparse_column_sums = sparse_column_sums,
+    .sparse_gram = sparse_gram,
     .sweep = sweep,
     .count_weights = count_weights,
     .column_norms = column_norms,

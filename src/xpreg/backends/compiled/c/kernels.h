@@ -69,6 +69,13 @@ typedef struct {
     Size n_slots, n_pairs;
 } Slots;
 
+/* Row i has the values and columns from starts[i] to starts[i + 1], and no column twice. */
+typedef struct {
+    const double *values;
+    const int32_t *columns, *starts;
+    Size n_rows, n_columns;
+} SparseRows;
+
 typedef enum { SQUARED, HUBER, LOG_COSH, QUANTILE } Loss;
 
 /* One step for each `batch_size` positions of `order`, and one for any left over. */
@@ -91,6 +98,11 @@ typedef struct {
                        double *pairs);
     bool (*gradient)(const Rows *, const double *shift, const double *high, const double *low,
                      double *gradient_high, double *gradient_low, double *rss);
+    /* NULL stands for weights of 1. */
+    bool (*sparse_round_trip)(const SparseRows *, const double *right, const double *weights,
+                              double *residuals, double *products);
+    bool (*sparse_column_sums)(const SparseRows *, const double *weights, double *sums);
+    bool (*sparse_gram)(const SparseRows *, double *gram);
     bool (*sweep)(const Rows *, const Sweep *, double *theta);
     bool (*count_weights)(const Matrix *, double counts[3]);
     bool (*column_norms)(const Matrix *, double *norms);

@@ -124,7 +124,8 @@ static const Matrix *hold(Call *call, PyObject *array, int flags) {
 
 static void *packed(Call *call, PyObject *array, Type type, Size count, int flags) {
     const Matrix *matrix = hold(call, array, flags | PyBUF_C_CONTIGUOUS);
-    require(call, matrix->type == type && (uintptr_t)matrix->data % 8 == 0,
+    const uintptr_t alignment = type == INT32 ? 4 : 8;
+    require(call, matrix->type == type && (uintptr_t)matrix->data % alignment == 0,
             "wrong or unaligned dtype");
     require(call, matrix->n_rows * matrix->n_columns == count, "an array has the wrong size");
     return (void *)matrix->data;
@@ -132,6 +133,10 @@ static void *packed(Call *call, PyObject *array, Type type, Size count, int flag
 
 static const double *input(Call *call, PyObject *array, Size count) {
     return packed(call, array, FLOAT64, count, 0);
+}
+
+static const double *optional_input(Call *call, PyObject *array, Size count) {
+    return array == Py_None ? NULL : input(call, array, count);
 }
 
 static double *output(Call *call, PyObject *array, Size count) {
@@ -204,7 +209,7 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Size width = (which == ALL_PRODUCTS) * split + of_W;
     Measurement plan = {NULL, NULL, n_directions, (Products)which, in_float32, share, n_shares};
     plan.shift = input(&call, shift, split - 1 + n_targets);
-    plan.matrix = matrix == Py_None ? NULL : input(&call, matrix, split * of_W);
+    plan.matrix = optional_input(&call, matrix, split * of_W);
     double *to = output(&call, products, height * width);
     double *diagonal = output(&call, squares, n_targets);
     RETURN_AFTER(call, moments(&rows, &plan, to, diagonal));
@@ -252,6 +257,70 @@ static PyObject *gradient(PyObject *Py_UNUSED(module), PyObject *arguments) {
     double *to[] = {output(&call, gradient_high, size), output(&call, gradient_low, size)};
     double *squares = output(&call, rss, n_targets);
     RETURN_AFTER(call, gradient(&rows, from, at[0], at[1], to[0], to[1], squares));
+}
+
+/* From the tuple (values, columns, starts, n_columns). */
+static SparseRows hold_sparse(Call *call, PyObject *matrix) {
+    SparseRows A = {0};
+    PyObject *values, *columns, *starts;
+    Size count = 0;
+    if (call->failed ||
+        !PyArg_ParseTuple(matrix, "OOOn", &values, &columns, &starts, &A.n_columns) ||
+        (count = PyObject_Length(values)) < 0 || (A.n_rows = PyObject_Length(starts) - 1) < -1) {
+        call->failed = true;
+        return (SparseRows){0};
+    }
+    A.values = input(call, values, count);
+    A.columns = packed(call, columns, INT32, count, 0);
+    A.starts = packed(call, starts, INT32, A.n_rows + 1, 0);
+    if (!require(call, A.n_rows >= 0 && A.n_columns > 0 && A.n_columns < INT32_MAX, "wrong size")) {
+        return (SparseRows){0};
+    }
+    bool ordered = A.starts[0] >= 0 && A.starts[A.n_rows] <= count;
+    for (Size i = 0; i < A.n_rows; i++) ordered &= A.starts[i] <= A.starts[i + 1];
+    require(call, ordered, "the rows' starts are out of order");
+    return A;
+}
+
+static PyObject *sparse_round_trip(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int instructions;
+    PyObject *matrix, *right, *weights, *residuals, *products;
+    if (!PyArg_ParseTuple(arguments, "iO!OOOO", &instructions, &PyTuple_Type, &matrix, &right,
+                          &weights, &residuals, &products)) {
+        return NULL;
+    }
+    Call call = begin(instructions, NULL);
+    const SparseRows A = hold_sparse(&call, matrix);
+    const double *by = input(&call, right, A.n_columns);
+    const double *of_rows = optional_input(&call, weights, A.n_rows);
+    double *to[] = {output(&call, residuals, A.n_rows), output(&call, products, A.n_columns)};
+    RETURN_AFTER(call, sparse_round_trip(&A, by, of_rows, to[0], to[1]));
+}
+
+static PyObject *sparse_column_sums(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int instructions;
+    PyObject *matrix, *weights, *sums;
+    if (!PyArg_ParseTuple(arguments, "iO!OO", &instructions, &PyTuple_Type, &matrix, &weights,
+                          &sums)) {
+        return NULL;
+    }
+    Call call = begin(instructions, NULL);
+    const SparseRows A = hold_sparse(&call, matrix);
+    const double *of_rows = optional_input(&call, weights, A.n_rows);
+    double *to = output(&call, sums, 2 * A.n_columns);
+    RETURN_AFTER(call, sparse_column_sums(&A, of_rows, to));
+}
+
+static PyObject *sparse_gram(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int instructions;
+    PyObject *matrix, *gram;
+    if (!PyArg_ParseTuple(arguments, "iO!O", &instructions, &PyTuple_Type, &matrix, &gram)) {
+        return NULL;
+    }
+    Call call = begin(instructions, NULL);
+    const SparseRows A = hold_sparse(&call, matrix);
+    double *to = output(&call, gram, A.n_columns * A.n_columns);
+    RETURN_AFTER(call, sparse_gram(&A, to));
 }
 
 static PyObject *sweep(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -384,6 +453,9 @@ static PyMethodDef functions[] = {
     {"moments", moments, METH_VARARGS, NULL},
     {"level_sums", level_sums, METH_VARARGS, NULL},
     {"gradient", gradient, METH_VARARGS, NULL},
+    {"sparse_round_trip", sparse_round_trip, METH_VARARGS, NULL},
+    {"sparse_column_sums", sparse_column_sums, METH_VARARGS, NULL},
+    {"sparse_gram", sparse_gram, METH_VARARGS, NULL},
     {"sweep", sweep, METH_VARARGS, NULL},
     {"count_weights", count_weights, METH_VARARGS, NULL},
     {"column_norms", column_norms, METH_VARARGS, NULL},
