@@ -161,6 +161,8 @@ class Reference:
             blur = (
                 1e-12 * self.w @ abs(self.design) * (1 + abs(self.A) @ abs(coef[:, target])).max()
             )
+            # A column's few rows may all be fitted exactly, to within descent's tolerance.
+            blur += 1e-10 * self.norm(self.design) * self.norm(y - self.level[target])
             assert (abs(gradient) <= 1e-6 * scale + blur).all(), gradient / scale
 
     def check_quantile(self, q, coef, fitted):

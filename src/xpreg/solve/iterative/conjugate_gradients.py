@@ -67,7 +67,7 @@ def conjugate_gradients(
             run.lengths.append(float(length[0]))
             run.ratios.append(float(ratio[0]))
         least = np.minimum(least, square)
-        active &= square < _BLOWN_UP * least
+        active &= square <= _BLOWN_UP * least
         np.copyto(run.solution, solution, where=active & (square <= 100 * least))
         active &= (square > 0) & ~is_done(solution, residual, np.sqrt(square))
     return run

@@ -67,12 +67,12 @@ def _next_set(
     wanted: Mask = support | (gains >= -tolerance * (not penalty.ridge.any()))
     if not (wanted & ~inside).any():
         return None
-    gaining = np.count_nonzero(~support & ~inside & (gains > tolerance))
-    if not gaining:
-        return inside | wanted
-    # Those that nearly gain are likely to, once the others have moved.
+    gaining = int(np.count_nonzero(~support & ~inside & (gains > tolerance)))
     joining = max(_LEAST_JOINING, int(np.count_nonzero(support)))
-    rest = np.sort(gains[~support & ~inside])
-    wanted = support | (live & (gains >= rest[-min(joining, len(rest))]))
+    if gaining:  # Those that nearly gain are likely to, once the others have moved.
+        rest = np.sort(gains[~support & ~inside])
+        wanted = support | (live & (gains >= rest[-min(joining, len(rest))]))
     # With many to join, the cost is sure to fall, and so no set can come twice.
-    return wanted if int(gaining) > joining // 8 else inside | wanted
+    if gaining <= joining // 8:
+        wanted |= inside
+    return wanted
