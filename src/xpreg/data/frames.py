@@ -20,7 +20,7 @@ from xpreg.data.categories import Categories, indicators, is_categorical
 from xpreg.data.column_views import View, column_views
 from xpreg.data.levels import Column, LevelSet, in_order
 from xpreg.data.schema import EPSILON, ROUNDOFF, wider
-from xpreg.data.tables import Index, Table, as_key, readable
+from xpreg.data.tables import Index, Table, as_key, readable, sparse_pays
 from xpreg.design import DenseDesign, Design, SparseDesign
 from xpreg.errors import InputError, InputTypeError
 from xpreg.imports import loaded
@@ -262,6 +262,13 @@ class Frame(Table):
     @property
     def stored_per_row(self) -> float:
         return len(self._columns)
+
+    @property
+    def is_sparse(self) -> bool:
+        if not self.has_codes:
+            return False
+        count = self._floats.count("coded")
+        return sparse_pays(self.n_columns - len(self._columns) + count, count)
 
     def sparse_design(self, rows: Index, backend: Backend) -> Design:
         """The numeric columns are dense, and each categorical one stores a 1 for each row."""

@@ -22,7 +22,7 @@ from xpreg.errors import InputError
 #: Row numbers: a range, or an integer array on the host.
 Index: TypeAlias = range | Integers
 #: Dense products are quicker, unless a row has so many features, and so many for each stored value.
-_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED = 48, 8
+_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED = 24, 6
 
 
 def as_key(rows: Index) -> slice | Integers:
@@ -31,6 +31,11 @@ def as_key(rows: Index) -> slice | Integers:
 
 def as_columns(array: Array) -> Array:
     return array if array.ndim == 2 else array[:, None]
+
+
+def sparse_pays(n_features: int, stored_per_row: float) -> bool:
+    least = max(_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED * stored_per_row)
+    return n_features >= least and stored_per_row < n_features
 
 
 class Table(ABC):
@@ -75,8 +80,7 @@ class Table(ABC):
     @property
     def is_sparse(self) -> bool:
         """Whether its designs keep only the stored values, on a backend that can."""
-        least = max(_LEAST_SPARSE_FEATURES, _FEATURES_PER_STORED * self.stored_per_row)
-        return self.stored_per_row < self.n_columns >= least
+        return sparse_pays(self.n_columns, self.stored_per_row)
 
     def remainder(self, rows: Index) -> Floats:
         """What float64 leaves out of these rows, as a 2-D host array."""

@@ -77,7 +77,7 @@ class Scores:
             P if whiten_rows else None,
             diagnostics.leverage_noise,
             leverage_power=leverage_power,
-            least_rows=1024,
+            least_rows=1024 if whiten_rows or not self._source.is_sparse else len(P) ** 2 // 8,
             made=len(P),
             fused=fused if plain else None,
         )
