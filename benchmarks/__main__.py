@@ -11,11 +11,13 @@ from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
 TARGETS = ["map", "inputs", "closed_form", "descent", "features", "large_data", "sources"]
+TARGETS += ["penalties"]
 SUITES = {
     "all": [*TARGETS, "scaling"],
     "targets": TARGETS,
     "study": ["scaling"],
     "sources": ["sources"],
+    "penalties": ["penalties"],
 }
 
 

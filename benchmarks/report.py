@@ -53,6 +53,10 @@ FOOTPRINTS = [
 ]
 #: The levels of each categorical column.
 CATEGORIES = [(4,), (12, 7), (50,), (16, 3, 105)]
+#: With the values in a row, and whether the columns' counts follow Zipf's law.
+SPARSE_SHAPES = [((100_000, 100_000), 50, True), ((200_000, 2000), 20, False)]
+#: Of the least l1 that leaves every slope at zero.
+WIDE_SHARES = [0.1, 0.01, 0.001]
 
 
 def label(shape):
@@ -115,6 +119,15 @@ TARGETS = [
     Target("beyond the fit", "classical errors", "fit alone", 1.05),
     Target("beyond the fit", "HC1", "statsmodels HC1", 1 / 15),
     Target("beyond the fit", "100 penalties, 5 folds", "fit alone", 2),
+    *(Target(f"sparse ridge, {label(s)}", "xpreg", "Ridge", 0.6) for s, *_ in SPARSE_SHAPES),
+    Target("sparse memory", "xpreg", None, 3, "sizes of X"),
+    *(Target("tall selection", name, "plain fit", 1.2) for name in ("lasso", "non-negative")),
+    *(Target("lasso path", name, "LassoCV", 0.1) for name in ("xpreg", "xpreg.LassoCV")),
+    *(
+        Target(f"wide lasso, {share} of the largest penalty", "xpreg", peer, limit)
+        for share in WIDE_SHARES
+        for peer, limit in (("scikit-learn", 1), ("skglm", 2))
+    ),
     Target("folds", "300 folds", "30 folds", 11),
     *(
         Target("stack", x, "loop of numpy.linalg.lstsq", 1)
@@ -164,7 +177,7 @@ def _targets(rows):
         if ours is None or (target.theirs and theirs is None):
             continue
         value, unit = ours[target.quantity], "time" if target.quantity == "seconds" else "memory"
-        what = f"{target.ours}, MB"
+        what = f"{target.ours}, {'sizes of X' if target.quantity == 'sizes of X' else 'MB'}"
         if theirs:
             value /= theirs[target.quantity]
             what = f"{unit} of {target.ours} / {target.their_group or theirs['contender']}"

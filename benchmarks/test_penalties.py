@@ -10,7 +10,8 @@ import pytest
 import xpreg
 from benchmarks.peers import need
 from benchmarks.problems import problem, words
-from benchmarks.report import SPARSE_SHAPES, label
+from benchmarks.report import SPARSE_SHAPES, WIDE_SHARES, label
+from tests.support import worst_gains
 
 #: How near the slopes of the ridge fits must come to the optimum's.
 ACCURACY = 1e-8
@@ -21,7 +22,7 @@ def distance(coef, best):
 
 
 @pytest.mark.parametrize(("shape", "per_row", "zipf"), SPARSE_SHAPES, ids=str)
-def test_sparse_ridge(race, measure, quick, shape, per_row, zipf):
+def test_sparse_ridge(race, quick, shape, per_row, zipf):
     """`Ridge` gets the loosest of its tolerances, by powers of ten, that is accurate enough."""
     Ridge = need("sklearn.linear_model").Ridge
     X, y = words(*((3000, 1500) if quick else shape), per_row, zipf)
@@ -34,20 +35,21 @@ def test_sparse_ridge(race, measure, quick, shape, per_row, zipf):
     race(group, contenders | {"Ridge by default": partial(Ridge().fit, X, y)})
 
 
-def test_sparse_memory(measure, quick):
+def test_sparse_memory(measure, benchmark, quick):
     shape, per_row, zipf = SPARSE_SHAPES[0]
     X, y = words(*((3000, 1500) if quick else shape), per_row, zipf)
     size = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
-    measure("sparse memory", "xpreg", partial(xpreg.fit, X, y, alpha=1.0), size=size)
+    measure("sparse memory", "xpreg", partial(xpreg.fit, X, y, alpha=1.0))
+    benchmark.extra_info["sizes of X"] = 1e6 * benchmark.extra_info["megabytes"] / size
 
 
 def gains(X, y, coef, l1, lower=-np.inf):
     """The worst violation of the optimality conditions, for unit columns and a unit target."""
     A, c = X - X.mean(axis=0), y - y.mean()
     gradient = (A @ coef - c) @ A
-    rising = np.where(coef < 0, l1, -l1) - gradient
-    falling = np.where(coef <= lower, -np.inf, np.where(coef > 0, l1, -l1) + gradient)
-    return (np.maximum(rising, falling) / np.linalg.norm(A, axis=0)).max() / np.linalg.norm(c)
+    return (
+        worst_gains(coef, gradient, l1, lower) / np.linalg.norm(A, axis=0)
+    ).max() / np.linalg.norm(c)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +87,7 @@ def test_tall_path(race, tall):
     race("lasso path", contenders)
 
 
-@pytest.mark.parametrize("share", [0.1, 0.01])
+@pytest.mark.parametrize("share", WIDE_SHARES)
 def test_wide(race, quick, share):
     """The peers keep their default tolerances, at which they are far less accurate."""
     rng, (n, d) = np.random.default_rng(0), (50, 1200) if quick else (500, 20_000)

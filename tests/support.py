@@ -41,6 +41,16 @@ def noisy_plane(rng, n=200, d=3, noise=0.5):
     return X, 7 + X @ np.linspace(1, 2, d) + noise * rng.normal(size=n)
 
 
+def sparse_plane(rng, n, d, per_row=3):
+    from scipy import sparse
+
+    columns = np.sort(rng.integers(d - per_row + 1, size=(n, per_row))) + np.arange(per_row)
+    starts = per_row * np.arange(n + 1, dtype="i4")
+    parts = rng.normal(size=n * per_row), columns.ravel().astype("i4"), starts
+    X = sparse.csr_array(parts, (n, d))
+    return X, 2 + X @ rng.normal(size=d) + 0.5 * rng.normal(size=n)
+
+
 def conditioned(rng, n, d, condition, noise=0.0):
     """Columns of about unit length whose singular values span `condition`."""
     U = np.linalg.qr(rng.normal(size=(n, d)))[0]
@@ -130,6 +140,19 @@ def worst_gains(coef, gradient, l1=0.0, lower=-np.inf, upper=np.inf):
     rising = np.where(coef >= upper, -np.inf, np.where(coef < 0, l1, -l1) - gradient)
     falling = np.where(coef <= lower, -np.inf, np.where(coef > 0, l1, -l1) + gradient)
     return np.maximum(rising, falling)
+
+
+def assert_optimal(fit, X, y, tolerance=1e-12):
+    """The optimality conditions of a fit without weights, for unit columns and targets."""
+    centred = fit.solution.fit_intercept
+    A, Y = X - centred * X.mean(axis=0), (y - centred * y.mean(axis=0)).reshape(len(y), -1)
+    scale, (lower, upper) = X.std(axis=0) ** fit.standardize, fit.bounds or (-np.inf, np.inf)
+    norms, alphas = np.linalg.norm(A, axis=0), np.resize(fit.alpha, Y.shape[1])
+    for w, c, alpha in zip(np.atleast_2d(fit.coef), Y.T, alphas, strict=True):
+        assert ((lower <= w) & (w <= upper)).all()
+        gradient = (A @ w - c) @ A + alpha * scale**2 * w
+        gains = worst_gains(w, gradient, fit.l1 * scale, lower, upper)
+        assert (gains <= tolerance * norms * (np.linalg.norm(c) + np.linalg.norm(norms * w))).all()
 
 
 def householder_error(X, y, coef):

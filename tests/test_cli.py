@@ -238,3 +238,51 @@ def test_kept_durations_and_periods(flights, run, pd):
     pd.DataFrame(columns).assign(to="BOS", miles=1).to_parquet("b.parquet")
     assert "1 day" in run("predict model.npz b.parquet -k d")[1]
     assert "holds periods" in run("predict model.npz b.parquet -k p")[2]
+
+
+def test_penalties_and_bounds(data, run):
+    X, y, _ = data
+    line = "fit data.csv -t y -f a,b --json "
+    for options, keywords in {
+        "--l1 30 --standardize": {"l1": 30, "standardize": True},
+        "--l1 0,1e3 --alpha 2": {"l1": [0, 1e3], "alpha": 2},
+        "--positive --upper 1.5": {"bounds": (0, 1.5)},
+        "--lower 1.2,-inf": {"bounds": ([1.2, None], None)},
+        "--alpha cv": {"alpha": xpreg.CrossValidation()},
+        "--l1 cv --folds 4": {"l1": xpreg.CrossValidation(4)},
+    }.items():
+        facts, expected = json.loads(run(line + options)[1]), xpreg.fit(X, y, **keywords)
+        assert_close(np.array(facts["coef"]), expected.coef, 1e-9)
+        assert_close(np.array(facts["l1"]), expected.l1, 1e-9)
+        assert ("path" in facts, facts["solver"]) == ("cv" in options, "ClosedForm")
+
+
+def test_a_column_of_folds_is_no_feature_and_the_path_is_drawn(data, run):
+    pytest.importorskip("matplotlib")
+    (X, y, w), folds = data, np.arange(60) // 25
+    np.savetxt("more.csv", np.c_[X, y, w, folds], delimiter=",", header="a,b,y,z,k", comments="")
+    options = "--alpha cv --per-target --folds k --plot-path path.svg --save model.npz"
+    assert run(f"fit more.csv -t y -t z {options}")[0] == 0
+    expected = xpreg.fit(X, np.c_[y, w], alpha=xpreg.CrossValidation(folds, per_target=True))
+    assert_close(xpreg.load("model.npz").alpha, expected.alpha, 1e-9)
+    assert "<svg" in Path("path.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--l1 some", "not a valid float"),
+        ("--l1 1,2", "one for each feature"),
+        ("--l1 1 --loss huber", "need squared loss"),
+        ("--folds 5", "go with --alpha cv"),
+        ("--positive --lower 1", "Give one of them"),
+        ("--plot-path a.png", "goes with --alpha cv"),
+        ("--l1 cv --plot-path a.doc", "must end in"),
+        ("--alpha cv --folds nowhere", "nowhere"),
+        ("--alpha cv --cov-type HC1", "No HC1 standard errors"),
+    ],
+)
+def test_penalties_that_cannot_be(data, run, options, message):
+    status, _, error = run(f"fit data.csv -t y {options}")
+    assert status
+    assert message in error

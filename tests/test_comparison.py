@@ -1,7 +1,7 @@
 import numpy as np
 
 import xpreg
-from tests.support import assert_close, noisy_plane
+from tests.support import assert_close, noisy_plane, sparse_plane
 
 
 def test_every_solver_on_each_backend(xp, rng):
@@ -32,3 +32,12 @@ def test_a_loss_that_one_backend_cannot_run(jax, rng):
         *noisy_plane(rng), loss=loss, backends=["jax", "numpy"], repeats=1
     ).table()
     assert table["note"] == ["", "InputTypeError"]
+
+
+def test_sparse_rows_stay_sparse_and_the_default_is_named(rng):
+    X, y = sparse_plane(rng, 3000, 1010)
+    result = xpreg.compare(X, y, l1=20.0, alpha=1.0, repeats=1)
+    assert (result.default, result.table()["backend"]) == ("Iterative", ["numpy"] * 2)
+    assert sorted(result.table()["solver"]) == ["ClosedForm", "Iterative"]
+    assert max(result.table()["error"]) < 1e-9
+    assert "fit runs Iterative" in repr(result)

@@ -72,3 +72,17 @@ def test_comparison(rng, ax):
     result = xpreg.compare(*noisy_plane(rng), backends=["numpy"], repeats=1)
     widths = [bar.get_width() for bar in xpreg.plot.comparison(result, ax=ax).patches]
     assert widths == result.table()["seconds"]
+
+
+@pytest.mark.parametrize("name", ["alpha", "l1"])
+def test_path(rng, ax, name):
+    X, y = noisy_plane(rng, 80, 9, noise=5)
+    fit = xpreg.fit(X, np.c_[y, -y], **{name: xpreg.CrossValidation(4, 20)})
+    assert xpreg.plot.path(fit, target=1, ax=ax) is ax
+    *slopes, chosen = ax.lines
+    drawn = sorted(line.get_ydata()[0] for line in slopes)
+    assert_close(np.array(drawn), np.sort(fit.path.coefs[0, 1]))
+    assert (chosen.get_xdata()[0], ax.get_xlabel()) == (getattr(fit, name), name)
+    assert_close(ax.figure.axes[1].lines[0].get_ydata(), fit.path.scores)
+    with pytest.raises(InputError, match="no path"):
+        xpreg.plot.path(xpreg.fit(X, y))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from xpreg.data import Reading, Source, dask, open_batches, open_source
 from xpreg.data.memory import length
 from xpreg.data.streams import FrameColumns
 from xpreg.descent import GradientDescent
-from xpreg.errors import ConvergenceError, InferenceError, InputError, InputTypeError
+from xpreg.errors import ConvergenceError, InferenceError, InputError, InputTypeError, renamed
 from xpreg.inference import Covariance, as_covariance, why_not_least_squares
 from xpreg.losses import Loss, Squared
 from xpreg.progress import Progress
@@ -99,7 +100,7 @@ def fit_batches(
         groups = batches.groups if groups is None else groups
         return job.run_on_data(batches.X, batches.y, batches.weights, groups, backend, missing)
     groups = job.labels(None, None, groups)
-    with job.row_progress() as bar:
+    with job.row_progress() as bar, job.naming_labels():
         return job.run(open_batches(batches, reading, groups, again, bar), missing)
 
 
@@ -170,6 +171,15 @@ class Job:
             )
         return plan.labels_from_splitter(X, y, groups, length(X) or 0)
 
+    def naming_labels(self) -> AbstractContextManager[object]:
+        """Fold labels travel as the rows' groups, but a message must call them what they are."""
+        search = self.problem.search
+        return (
+            renamed("groups", "the list of fold labels")
+            if search and search.plan.has_labels
+            else nullcontext()
+        )
+
     def row_progress(self) -> Progress:
         return Progress(False if self.solver.shows_progress else self.progress, "rows")
 
@@ -181,7 +191,7 @@ class Job:
                 f"cov_type={self.covariance.name!r} needs groups=, a label for each row."
             )
         reading, groups = self.reading(backend, missing), self.labels(X, y, groups)
-        with self.row_progress() as bar:
+        with self.row_progress() as bar, self.naming_labels():
             source = open_source(X, y, weights, groups, reading=reading, progress=bar)
             return self.run(source, missing)
 

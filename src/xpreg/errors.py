@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ class MissingDependencyError(XpregError, ImportError, ValueError):
 
 
 class ConvergenceError(XpregError, RuntimeError):
-    """Descent did not reach the optimum. `fit` holds the last iterate, where there is one."""
+    """Iterations did not reach the optimum. `fit` holds descent's last iterate, if any."""
 
     def __init__(self, message: str, fit: Any = None) -> None:
         super().__init__(message)
@@ -84,6 +85,16 @@ def located(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         error.args = (f"In {place}: {error}",)
+        raise
+
+
+@contextmanager
+def renamed(argument: str, name: str) -> Iterator[None]:
+    """Call an argument by another name in a complaint about input."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (re.sub(rf"(?<!')\b{argument}\b(?!')", name, str(error)),)
         raise
 
 

@@ -172,7 +172,8 @@ def path(fit: Fit, *, target: int = 0, ax: Axes | None = None) -> Axes:
     scores = tried.scores if tried.scores.ndim == 1 else tried.scores[:, target]
     (curve,) = errors.plot(tried.alphas, scores, ":", color="black", label=" held-out error")
     errors.set_ylabel("held-out mean squared error")
-    ax.legend(handles=[*ax.get_legend_handles_labels()[0], curve], frameon=False, fontsize="small")
+    handles, above = [*ax.get_legend_handles_labels()[0], curve], (0.5, 1.0)
+    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=above, ncols=4, frameon=False)
     return ax
 
 

@@ -1,4 +1,4 @@
-"""The fits behind `fixtures/<kind>-v1.npz`, which commit 9b3793b wrote. Never write them again."""
+"""The fits behind `fixtures/<kind>-v<version>.npz`. Never write those files again."""
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ ALPHAS = [0.0, 0.5, 5.0, 50.0]
 #: Too many columns for descent to make a factor.
 WIDE = np.random.RandomState(0).normal(size=(4000, 260))
 
+#: Commit 9b3793b wrote these, in version 1.
 KINDS = {
     "categories": lambda: xpreg.fit(FRAME, GAPPED, missing="drop"),
     "weights": lambda: xpreg.fit(X, y, sample_weight=WEIGHTS, cov_type="HC3"),
@@ -39,4 +40,10 @@ KINDS = {
     "statistics-of-levels": lambda: xpreg.SufficientStats.from_data(
         FRAME, GAPPED, WEIGHTS, missing="drop"
     ),
+}
+#: These need version 2.
+PENALISED = {
+    "bounded": lambda: xpreg.fit(X, y, l1=[3.0, 0.0], bounds=(-0.5, None), standardize=True),
+    "lasso-path": lambda: xpreg.fit(X, y, alpha=1.0, l1=xpreg.CrossValidation(3, ALPHAS)),
+    "per-target": lambda: xpreg.fit(X, Y, alpha=xpreg.CrossValidation(3, per_target=True)),
 }

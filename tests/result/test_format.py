@@ -1,4 +1,4 @@
-"""Version 1 files open with their right values, and are still written with the same keys."""
+"""Files of each version open with their right values, and are still written with the same keys."""
 
 import json
 from pathlib import Path
@@ -8,21 +8,25 @@ import pytest
 from scipy import optimize
 
 import xpreg
-from tests.support import assert_close, assert_same_plane, exact
+from tests.support import assert_close, assert_optimal, assert_same_plane, exact
 from xpreg.errors import InferenceError, InputError
 from xpreg.losses import LogCosh, Quantile
 
 pytest.importorskip("pandas")
 from tests.result import kinds_of_fit as data
-from tests.result.kinds_of_fit import KINDS, X, Y, y
+from tests.result.kinds_of_fit import KINDS, PENALISED, X, Y, y
 
 FIXTURES = Path(__file__).parent / "fixtures"
 A = np.c_[np.ones(len(y)), X]
 DUMMIES = np.c_[X[:, 0], data.KIND == "a", data.KIND == "b"]
 
 
+def fixture(kind):
+    return FIXTURES / f"{kind}-v{2 if kind in PENALISED else 1}.npz"
+
+
 def stored(kind):
-    return xpreg.load(FIXTURES / f"{kind}-v1.npz")
+    return xpreg.load(fixture(kind))
 
 
 def contents(path):
@@ -31,24 +35,25 @@ def contents(path):
     return json.loads(arrays.pop("header").item()), arrays
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS | PENALISED)
 def test_saving_a_loaded_file_changes_nothing(tmp_path, kind):
     stored(kind).save(tmp_path / "again.npz")
     header, arrays = contents(tmp_path / "again.npz")
-    expected_header, expected_arrays = contents(FIXTURES / f"{kind}-v1.npz")
+    expected_header, expected_arrays = contents(fixture(kind))
     assert header == expected_header
     np.testing.assert_equal(arrays, expected_arrays)
 
 
 @pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS | PENALISED)
 def test_a_new_fit_is_written_with_the_same_keys(tmp_path, kind):
-    KINDS[kind]().save(tmp_path / "new.npz")
+    (KINDS | PENALISED)[kind]().save(tmp_path / "new.npz")
     header, arrays = contents(tmp_path / "new.npz")
-    expected_header, expected_arrays = contents(FIXTURES / f"{kind}-v1.npz")
+    expected_header, expected_arrays = contents(fixture(kind))
     assert header.keys() - {"solver"} == expected_header.keys()
     assert header["tally"]["schema"] == expected_header["tally"]["schema"]
     assert arrays.keys() == expected_arrays.keys()
+    assert arrays["xpreg_version"] == expected_arrays["xpreg_version"]
     for name in arrays.keys() - {"history"}:
         assert arrays[name].shape == expected_arrays[name].shape
 
@@ -150,3 +155,23 @@ def test_statistics_with_levels():
     statistics = stored("statistics-of-levels")
     assert (statistics.n_rows, statistics.n_obs) == (24, 17)
     assert_same_plane(statistics.fit(), exact(DUMMIES[:-1], y[:-1], data.WEIGHTS[:-1]))
+
+
+def test_version_2_penalties():
+    bounded, chosen, each = map(stored, PENALISED)
+    assert (bounded.l1.tolist(), bounded.bounds, bounded.standardize) == (
+        [3, 0],
+        (-0.5, np.inf),
+        True,
+    )
+    assert (type(chosen.path), chosen.l1, chosen.alpha) == (xpreg.LassoPath, chosen.path.l1, 1)
+    assert each.alpha.tolist() == each.path.alpha.tolist()
+    for fit, target in (bounded, y), (chosen, y), (each, Y):
+        assert_optimal(fit, X, target)
+
+
+def test_the_solver_is_kept(tmp_path):
+    assert (stored("ridge").solver, stored("huber").solver) == ("ClosedForm", None)
+    for solver in (xpreg.Iterative(), xpreg.GradientDescent()):
+        xpreg.fit(X, y, solver=solver).save(tmp_path / "fit.npz")
+        assert xpreg.load(tmp_path / "fit.npz").solver == type(solver).__name__

@@ -35,9 +35,10 @@ CHOICES = {
     "rank": ["full", "full", "full", "copy", "rounded copy", "constant", "repeated rows"],
     "units": [False, False, True],
     "weights": ["none", "none", "uneven", "zeros"],
-    "alpha": [0.0] * 7 + [1e-3, 5.0, "GCV", "folds", "each target", "chosen for each"],
-    "l1": [0.0] * 7 + [0.3, 30.0, "each feature", "GCV", "folds"],
-    "bounds": [None] * 7 + ["positive", "box", "each feature"],
+    "alpha": [0.0] * 6 + [1e-3, 5.0, "GCV", "folds", "each target", "chosen for each"],
+    "selection": [False, False, True],
+    "l1": [0.0, 0.0, 0.0, 0.3, 30.0, "each feature", "GCV", "folds"],
+    "bounds": [None, None, "positive", "box", "each feature"],
     "standardize": [False, False, False, True],
     "fold labels": [False, True],
     "zeros": [False, True],
@@ -112,6 +113,8 @@ def draw_options(rng, backend=None):
 
 def _reconcile_penalties(o):
     source, small = o["source"], o["shape"][0] < 40
+    if not o["selection"]:
+        o |= {"l1": 0.0, "bounds": None}
     if o["solver"] == "descent" or source == "lstsq":
         o |= {
             "l1": 0.0,

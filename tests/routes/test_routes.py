@@ -288,8 +288,10 @@ def test_the_cases_enter_every_route(tmp_path_factory, monkeypatch):
     watch(SparseDesign, "gram")
     watch(SparseDesign, "sliced")
     lower_thresholds(monkeypatch)
-    for case in map(draw_case, range(600)):
-        o = case.options
+    for seed in range(5000):
+        o = (case := draw_case(seed)).options
+        if seed >= 300 and (o["dtype"] != "float32" or o["alpha"] or o["selection"]):
+            continue  # Only float32 products are so rare.
         if o["small_thresholds"] and o["backend"] == "numpy" and o["source"] != "lstsq":
             sources.fit(case, tmp_path_factory.mktemp("case"))
         if len(entered) == 13 + bool(compiled.IN_USE):

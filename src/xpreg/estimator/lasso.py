@@ -215,7 +215,7 @@ class ElasticNetCV(_ElasticNetModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
+        tags.target_tags.multi_output = tags.array_api_support = False
         return tags
 
 
