@@ -161,7 +161,7 @@ def test_on_cupy(cupy, rng, given, d):
 
     X, y = sparse_plane(rng, 3000, d)
     own = csr_matrix(X).tocsc() if given == "cupy" else X
-    fit = xpreg.fit(own, y, alpha=3.0, backend=None if given == "cupy" else "cupy")
+    fit = xpreg.fit(own, cupy.asarray(y), alpha=3.0, backend=None if given == "cupy" else "cupy")
     assert isinstance(fit.coef, cupy.ndarray)
     assert fit.solver == ("ClosedForm" if d == 40 else "Iterative")
     assert_ridge_optimum(X, y, fit, 3.0)

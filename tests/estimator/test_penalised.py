@@ -122,6 +122,16 @@ def test_leave_one_out_is_that_of_refits(rng, shape, intercept):
             assert_close(prediction, peer.fit(dense, y, others).predict(dense)[row], 1e-8, 1e-10)
 
 
+def test_leave_one_out_on_sparse_rows_beside_a_clock(rng):
+    X, y = sparse_plane(rng, 40, 300)
+    X = sparse.hstack([X, 1.7e9 + rng.uniform(0, 3e7, (40, 1))]).tocsr()
+    errors = xpreg.RidgeCV([0.1], store_cv_results=True).fit(X, y).cv_results_[:, 0]
+    for row in range(3):
+        others = np.arange(40) != row
+        residual = y[row] - xpreg.fit(X.toarray()[others], y[others], alpha=0.1).predict(X)[row]
+        assert_close(errors[row], residual**2, 1e-7)
+
+
 @pytest.mark.parametrize("scoring", [None, "r2"])
 def test_a_penalty_for_each_target(rng, scoring):
     X = rng.normal(size=(40, 9))
@@ -130,6 +140,7 @@ def test_a_penalty_for_each_target(rng, scoring):
     model = assert_alike("RidgeCV", X, Y, alphas=np.geomspace(1e-3, 1e4, 8), **settings)
     assert len(set(model.alpha_)) == 3
     assert_alike("Ridge", X, Y, alpha=model.alpha_)
+    assert_alike("Ridge", X, Y, alpha=np.array([0.7]))
 
 
 @pytest.mark.parametrize("name", ["RidgeCV", "LassoCV"])

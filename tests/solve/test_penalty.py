@@ -60,7 +60,7 @@ def test_settings_with_labels_go_by_name(rng, pd):
         Y,
         alpha={"v": 1.0, "u": 90.0},
         l1=pd.Series({"c": 300.0, "a": 0.0, "b": 1.0}),
-        bounds=({"b": -1, "a": None, "c": None}, pd.Series({"c": 9, "b": 0.5, "a": 9})),
+        bounds=({"b": -1, "a": None}, pd.Series({"c": 9, "b": 0.5, "a": 9})),
     )
     plain = xpreg.fit(X, Y, alpha=[90, 1], l1=[0, 1, 300], bounds=([None, -1, None], [9, 0.5, 9]))
     assert_close(named.coef, plain.coef)
@@ -77,6 +77,7 @@ def test_settings_with_labels_go_by_name(rng, pd):
         ({"alpha": [1, 2, 3]}, "one for each target"),
         ({"bounds": 0}, "must be a pair"),
         ({"bounds": [(0, 1)] * 3}, "must be a pair"),
+        ({"bounds": [(-1, 1), (-1, 1)]}, "not a list of pairs"),
         ({"bounds": ("0", None)}, "must be a number"),
         ({"bounds": (np.nan, 1)}, "has a NaN"),
         ({"bounds": (1, 0)}, "No slope lies within"),

@@ -82,6 +82,16 @@ def test_the_default_path_reaches_columns_in_small_units(rng, n, d):
     assert_close(xpreg.fit(X, y, l1=CrossValidation(4)).coef[:2], [1e-4, 1], 0.01)
 
 
+@pytest.mark.parametrize("solver", [None, xpreg.Iterative()])
+@pytest.mark.parametrize(("n", "d", "unit"), [(50, 40, 1e4), (60, 90, 1e4), (200, 9, 3e16)])
+def test_a_large_column_of_noise_does_not_end_the_path(rng, solver, n, d, unit):
+    X = rng.normal(size=(n, d))
+    y = 3 * X[:, 0] - 2 * X[:, 1] + 0.1 * rng.normal(size=n)
+    X[:, -1] *= unit
+    fit = xpreg.fit(X, y, l1=CrossValidation(3, 30), solver=solver)
+    assert_close(fit.coef[:2], [3, -2], 0.1)
+
+
 @pytest.mark.parametrize("folds", [None, 4])
 def test_each_target_gets_the_penalty_that_it_would_alone(rng, folds):
     X, y = few_signals(rng)
@@ -107,6 +117,7 @@ def test_groups_stay_together_by_every_route(rng, pd, tmp_path):
     by_labels, by_groups = CrossValidation(labels, ALPHAS), CrossValidation("groups", ALPHAS)
     for fit in (
         xpreg.fit(X, y, alpha=CrossValidation(splitter, ALPHAS), groups=groups),
+        xpreg.fit(X, y, alpha=CrossValidation(list(splitter.split(X, y, groups)), ALPHAS)),
         xpreg.fit(X, y, alpha=by_groups, groups=labels),
         xpreg.fit_batches(iter(in_batches(7, X, y)), alpha=by_labels),
         xpreg.fit_batches(files, alpha=by_groups),

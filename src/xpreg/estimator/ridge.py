@@ -19,6 +19,8 @@ from xpreg.estimator.inputs import Inputs, on_host
 from xpreg.estimator.routing import is_routing, routed, router
 from xpreg.solve import Solver, leave_one_out
 
+_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+
 
 class Ridge(PenalisedModel):
     """scikit-learn's: ‖y − X w‖² + `alpha` ‖w‖², with one `alpha` or one for each target.
@@ -47,7 +49,9 @@ class Ridge(PenalisedModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. `y` and `sample_weight` follow X to its device."""
-        alpha = self.alpha[0] if getattr(self.alpha, "shape", None) == (1,) else self.alpha
+        alpha = self.alpha[0] if _is_one(self.alpha) else self.alpha
+        if isinstance(self.solver, str) and self.solver not in _SOLVERS:
+            raise InputError(f"solver must be one of {_SOLVERS}, or xpreg's; got {self.solver!r}.")
         solver = None if isinstance(self.solver, str) else self.solver
         self._fit(Inputs.of(self, X, y, sample_weight), alpha, 0.0, self.positive, solver)
         self.solver_ = self.result_.solver
@@ -140,6 +144,11 @@ class RidgeCV(PenalisedModel):
             results += [result.reshape(y.shape)] * self.store_cv_results
         if results:
             self.cv_results_ = np.stack(results, axis=-1).astype(dtype_of_features(rows.schema))
+
+
+def _is_one(alpha: Any) -> bool:
+    listed = isinstance(alpha, list | tuple) and len(alpha) == 1
+    return listed or (getattr(alpha, "shape", None) == (1,) and not hasattr(alpha, "index"))
 
 
 class _Given(RegressorMixin, BaseEstimator):  # type: ignore[misc]

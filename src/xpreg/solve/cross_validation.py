@@ -40,10 +40,10 @@ class CrossValidation:
                 f"folds is {folds!r}. For folds from a column, name it as read_batches' groups=, "
                 "and pass folds='groups'."
             )
-        if not (folds is None or hasattr(folds, "split") or self.has_labels):
+        if not (folds is None or self.by_groups or self.has_splitter or self.has_labels):
             require_count("folds", folds, 2)
         alphas: Any = self.alphas
-        if not hasattr(alphas, "__len__"):
+        if not hasattr(alphas, "__len__") or getattr(alphas, "ndim", 1) == 0:
             require_count("alphas", alphas, 2)
             return
         if len(alphas) == 0:
@@ -58,7 +58,14 @@ class CrossValidation:
 
     @property
     def has_labels(self) -> bool:
-        return isinstance(self.folds, list | tuple) or len(getattr(self.folds, "shape", ())) > 0
+        several = isinstance(self.folds, list | tuple) or len(getattr(self.folds, "shape", ())) > 0
+        return several and not self._has_pairs
+
+    @property
+    def _has_pairs(self) -> bool:
+        """As a splitter's `split` gives them."""
+        first = self.folds[0] if isinstance(self.folds, list | tuple) and self.folds else None
+        return isinstance(first, list | tuple) and len(first) == 2 and np.ndim(first[0]) == 1
 
     @property
     def by_groups(self) -> bool:
@@ -66,16 +73,17 @@ class CrossValidation:
 
     @property
     def has_splitter(self) -> bool:
-        return not (self.by_groups or self.has_labels) and hasattr(self.folds, "split")
+        return self._has_pairs or (not self.by_groups and hasattr(type(self.folds), "split"))
 
     def labels_from_splitter(self, X: Any, y: Any, groups: Any, n_rows: int) -> Integers:
         try:
-            pairs = [tuple(map(np.asarray, pair)) for pair in self.folds.split(X, y, groups)]
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{self.folds!r} cannot split these rows: {error}") from error
+            given = self.folds if self._has_pairs else self.folds.split(X, y, groups)
+            pairs = [tuple(np.arange(n_rows)[part] for part in pair) for pair in given]
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(f"The splitter cannot split these rows: {error}") from error
         if (labels := fold_labels(pairs, n_rows)) is None:
             raise InputTypeError(
-                f"{self.folds!r} does not make folds: each row must be in one test set, and in "
+                "The splitter does not make folds: each row must be in one test set, and in "
                 "the training sets of all the others. xpreg.RidgeCV and LassoCV take any splitter."
             )
         return labels

@@ -7,20 +7,25 @@ direction unfitted. Both the residual and 1 − leverage are least squares' own,
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from xpreg.backends import HOST, Array, Backend, Floats, to_host
 from xpreg.data import EPSILON, Rows
-from xpreg.design import Block, SparseDesign
+from xpreg.data.tables import Dense
+from xpreg.design import Block, Design, SparseDesign
 from xpreg.errors import TooLargeError
 from xpreg.factor import ColumnMoments, factorise
 from xpreg.factor.footprint import fits_in_memory, has_room
+from xpreg.linalg import row_floor
 from xpreg.solve.factored import Factored
 
 #: A leverage this near to 1 is 1, and least squares passes through its row.
 _SATURATED = 1e-10
+#: A column whose square is so far above the rows' least eigenvalue would cost that its digits.
+_HEAVY = 1e5
 #: The most residuals that are held at once.
 _MOST_VALUES = 1 << 24
 
@@ -45,6 +50,8 @@ def residuals(rows: Rows, fit_intercept: bool, alphas: Floats) -> Iterator[Float
                 f"Leave-one-out on {n_rows:,} rows by {d:,} columns needs a dense matrix that does "
                 "not fit in memory. Choose the penalty by folds, as with cv=5."
             )
+        if by_rows and (narrower := _with_light_columns_merged(rows)) is not None:
+            rows, by_rows = narrower, False
         decomposition = (_OfRows if by_rows else _OfColumns)(rows, fit_intercept)
     size = max(1, _MOST_VALUES // (n_rows * rows.schema.n_targets))
     for start in range(0, len(alphas), size):
@@ -53,6 +60,36 @@ def residuals(rows: Rows, fit_intercept: bool, alphas: Floats) -> Iterator[Float
             shrinkage = some / (decomposition.squares[:, None] + some)
             errors = decomposition.errors(HOST.from_host(shrinkage))
         yield from np.moveaxis(errors, 2, 0)
+
+
+def _with_light_columns_merged(rows: Rows) -> Rows | None:
+    """Where heavy columns would drown the others in X Xᵀ, dense rows with the same X Xᵀ.
+
+    Ridge predicts alike from those. They hold the heavy columns, and a root of the others' part.
+    """
+    backend, X = rows.backend, rows.read().X.shifted(rows.backend, None)
+    squares = to_host(X.column_sums(backend, None)[1])
+    heavy = squares > _HEAVY * row_floor(squares, len(rows))
+    if not heavy.any() or not np.isfinite(squares).all():
+        return None
+    values, U = _eigenpairs(_row_gram(X.take_columns(backend, np.flatnonzero(~heavy))))
+    kept = to_host(X.take_columns(backend, np.flatnonzero(heavy)).to_dense())
+    table = Dense(HOST.from_host(np.c_[kept, U * np.sqrt(values)]), HOST)
+    return replace(
+        rows, X=table, schema=replace(rows.schema, roundoff=table.roundoff, columns=None)
+    )
+
+
+def _row_gram(X: Design) -> Floats:
+    assert isinstance(X, SparseDesign)
+    return to_host(X.to_sparse().transposed().gram())
+
+
+def _eigenpairs(K: Floats) -> tuple[Floats, Floats]:
+    """Those above its rounding."""
+    values, U = np.linalg.eigh(K)
+    kept = values > len(K) * EPSILON * values[-1]
+    return values[kept], U[:, kept]
 
 
 class _OfColumns:
@@ -80,17 +117,14 @@ class _OfRows:
         moments, block = ColumnMoments.measure(rows).on(backend), rows.read()
         shift, offset = fit_intercept * moments.shift, fit_intercept * moments.offset
         X = block.X.shifted(backend, shift[:d])
-        assert isinstance(X, SparseDesign)
         # (X − offset)(X − offset)ᵀ, with no subtraction from X.
         along = to_host(X.matvec(offset[:d]))
-        K = to_host(X.to_sparse().transposed().gram()) - along - along[:, None]
+        K = _row_gram(X) - along - along[:, None]
         K += float(backend.xp.vecdot(offset[:d], offset[:d]))
         self._y = to_host(block.y.shifted(backend, shift[d:]) - offset[d:])
         self._weights = to_host(block.weights_like(backend, backend.from_host(along)))
         roots = np.sqrt(self._weights)[:, None]
-        squares, U = np.linalg.eigh(roots * K * roots.T)
-        kept = squares > len(K) * EPSILON * squares[-1]
-        self.squares, U = squares[kept], U[:, kept]
+        self.squares, U = _eigenpairs(roots * K * roots.T)
         self._Utc, self._U = U.T @ (roots * self._y), U / roots
         weightless = self._weights == 0
         self._U[weightless] = K[weightless] @ (roots * U) / self.squares

@@ -20,6 +20,8 @@ from xpreg.errors import InputError, InputTypeError
 Setting: TypeAlias = float | Floats
 
 _CALLED = {"alpha": "alpha", "l1": "l1", "lower": "The lower bound", "upper": "The upper bound"}
+#: A bound of None, or of a feature that a dict leaves out.
+_OPEN = {"lower": -math.inf, "upper": math.inf}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +50,22 @@ class Penalty:
             numbers = require_number("alpha", alpha), require_number("l1", l1)
             return cls(*numbers, standardize=standardize)
         pair = (None, None) if bounds is None else bounds
-        if isinstance(pair, Mapping | str) or not hasattr(pair, "__len__") or len(pair) != 2:
+        is_pair = (
+            hasattr(pair, "__len__") and not isinstance(pair, Mapping | str) and len(pair) == 2
+        )
+        # SciPy's minimisers take a list of pairs, which for two features would pass for ours.
+        if not is_pair or (isinstance(pair, list) and isinstance(pair[0], tuple)):
             raise InputTypeError(
-                "bounds must be a pair (lower, upper), such as (0, None). Each end is None, a "
-                "number, or one value for each feature."
+                "bounds must be a pair (lower, upper), such as (0, None), and not a list of "
+                "pairs. Each end is None, a number, or one value for each feature."
             )
         given = dict(zip(_CALLED, (alpha, l1, *pair), strict=True))
         labelled = {name: value for name, value in given.items() if _has_labels(value)}
         penalty = cls(
             _strengths("alpha", alpha),
             _strengths("l1", l1),
-            _end("lower", given["lower"], -math.inf),
-            _end("upper", given["upper"], math.inf),
+            _end("lower", given["lower"]),
+            _end("upper", given["upper"]),
             standardize,
             labelled,
         )
@@ -77,10 +83,13 @@ class Penalty:
             if name == "alpha":
                 own, count, kind = schema.target_names, schema.n_targets, "target"
             if labels := names.row_names(self.labelled.get(name), own):
+                if name in _OPEN and isinstance(self.labelled[name], Mapping):
+                    absent = sorted(set(own or ()) - set(labels))
+                    labels, value = labels + absent, np.r_[value, [_OPEN[name]] * len(absent)]
                 settings[name] = value[names.positions(_CALLED[name], labels, own or labels)]
             if own is None and isinstance(self.labelled.get(name), Mapping):
                 raise InputError(f"{_CALLED[name]} goes by name, and the {kind}s have none.")
-            if np.ndim(value) and len(value) != count:
+            if np.ndim(value) and len(settings[name]) != count:
                 raise InputError(
                     f"{_CALLED[name]} has {len(value)} values, and needs one number or one for "
                     f"each {kind}: {listing(own) if own else f'there are {count}'}."
@@ -178,8 +187,8 @@ def _strengths(name: str, value: Any) -> Setting:
     return numbers
 
 
-def _end(name: str, value: Any, absent: float) -> Setting:
-    numbers = _numbers(name, absent if value is None else value, absent)
+def _end(name: str, value: Any) -> Setting:
+    numbers = _numbers(name, _OPEN[name] if value is None else value, _OPEN[name])
     if np.isnan(numbers).any():
         raise InputError(f"{_CALLED[name]} has a NaN. For no bound, use None or an infinity.")
     return numbers if numbers.ndim else float(numbers)

@@ -21,10 +21,12 @@ from xpreg.solve.squares import Squares
 
 #: The default ridge penalties reach this factor beyond the spectrum, where the fit stands still.
 _MARGIN = 1e4
-#: Without a way to tell how low to go, a path goes down by this factor, and again while that helps.
+#: Where no range is sure, a path goes further down by this factor, while its score still falls.
 _DEPTH, _MOST_DEEPENINGS = 1e-2, 4
-#: A score within this factor of the least may be on a plateau, with better ones beyond.
-_PLATEAU = 1.001
+#: A score that a tenth of the penalty leaves above this share of itself has stopped falling.
+_LEVEL = 0.999
+#: Noise alone gives column j a gradient of about σ ‖xⱼ‖. This share of that changes little.
+_OF_NOISE = 0.1
 
 
 class Split(NamedTuple):
@@ -46,7 +48,7 @@ def choose(search: Search, penalty: Penalty, whole: Squares, splits: Iterable[Sp
         least, largest, is_known = _range(search, penalty, whole)
         for _ in range(1 + _MOST_DEEPENINGS):
             path = _path(search, penalty, whole, splits, np.geomspace(least, largest, alphas))
-            if is_known or (path.scores[0] > _PLATEAU * path.scores.min(axis=0)).all():
+            if is_known or not _still_falls(path):
                 break
             least *= _DEPTH
     best = getattr(path, search.over)
@@ -94,14 +96,37 @@ def _range(search: Search, penalty: Penalty, whole: Squares) -> tuple[float, flo
         return least**2 / _MARGIN, largest**2 * _MARGIN, True
     norms = whole.quadratic(0).norms / whole.scale(penalty)
     norms = norms[norms > 0] if norms.any() else np.ones(1)
-    if search.over == "alpha":
-        return float(np.median(norms)) ** 2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
+    if search.over == "l1":
+        return _l1_range(penalty, whole, norms)
+    # In a wide design the least columns matter only once the others have fitted every row.
+    least = norms.min() if whole.moments.counts.n_obs > 2 * len(norms) else np.median(norms)
+    return float(least) ** 2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
+
+
+def _l1_range(penalty: Penalty, whole: Squares, norms: Floats) -> tuple[float, float, bool]:
+    """Down to where noise outweighs l1 in every column, or half as many slopes as rows are free."""
     largest, n_obs = whole.largest_l1(penalty) or 1.0, whole.moments.counts.n_obs
-    if not isinstance(whole, Factored) or n_obs <= 2 * whole.n_features + 2:
-        return largest * _DEPTH, largest, False
-    # Noise alone gives column j a gradient of about σ ‖xⱼ‖. A tenth of that changes little.
-    sigma = abs(to_host(whole.factor.R)[-1, 1 + whole.n_features :]).min() / math.sqrt(n_obs)
-    return float(np.clip(0.1 * sigma * norms.min(), 1e-15 * largest, 1e-3 * largest)), largest, True
+    rounding = 1e-15 * largest * norms.min() / norms.max()
+
+    def negligible(rss: Floats, df: int) -> float:
+        return max(rounding, _OF_NOISE * math.sqrt(rss.min() / df) * float(norms.min()))
+
+    if isinstance(whole, Factored) and n_obs > 2 * whole.n_features + 2:
+        rss = to_host(whole.factor.R)[-1, 1 + whole.n_features :] ** 2
+        return min(negligible(rss, n_obs), 1e-3 * largest), largest, True
+    steps = _DEPTH * largest / 3.0 ** np.arange(1 + math.log(_DEPTH * largest / rounding, 3))
+    path = whole.path([replace(penalty, l1=l1) for l1 in steps.tolist()])
+    for l1, coef in zip(steps.tolist(), path, strict=True):
+        if (n_slopes := int(np.count_nonzero(coef, axis=0).min())) > n_obs / 2:
+            return l1, largest, False
+        if l1 <= negligible(whole.errors(whole, coef), n_obs - n_slopes):
+            break
+    return l1, largest, True
+
+
+def _still_falls(path: PenaltyPath) -> bool:
+    scores, tenfold = path.scores, np.searchsorted(path.alphas[:-1], 10 * path.alphas[0])
+    return bool(((np.argmin(scores, axis=0) == 0) & (scores[0] < _LEVEL * scores[tenfold])).any())
 
 
 def _warn_at_edge(path: PenaltyPath, best: float | Floats) -> None:

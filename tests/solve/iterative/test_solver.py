@@ -113,3 +113,44 @@ def test_extreme_columns_are_refused(rng, unit):
     X, y = noisy_plane(rng)
     with pytest.raises(InputError, match="Rescale"):
         xpreg.fit(X * [1, unit, 1], y, solver=Iterative())
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": (-1e30, 1e30)}])
+def test_a_column_that_is_constant_but_for_its_last_bit(rng, options):
+    X, y = noisy_plane(rng, 12)
+    noise = np.where(np.arange(12) % 2, 0.1 + 0.2, 0.3)
+    fit = xpreg.fit(np.c_[X, noise], y, solver=Iterative(), **options)
+    assert_close(fit.coef, [*exact(X, y).coef, 0], 1e-9)
+
+
+def test_a_rounded_copy_is_refused(rng):
+    X, y = noisy_plane(rng)
+    with pytest.raises(ConvergenceError, match="nearly dependent"):
+        xpreg.fit(np.c_[X, 1.8 * X[:, 0] + 9].astype("f2"), y, solver=Iterative())
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-12, 1e-7, 1e-3, 1.0])
+@pytest.mark.parametrize("unit", [1, 1e5, 1e12])
+def test_a_wide_design_at_any_penalty(rng, alpha, unit):
+    X, y = sparse_plane(rng, 40, 900, 12)
+    X = sparse.hstack([X, unit * rng.lognormal(size=(40, 1))])
+    try:
+        fit = xpreg.fit(X, y, alpha=alpha, solver=Iterative())
+    except ConvergenceError:
+        assert unit > 1
+        assert alpha < 1e-3
+    else:
+        best = xpreg.fit(X, y, alpha=alpha, solver=xpreg.ClosedForm(refine=True))
+        assert distance(fit.coef, best.coef) < 1e-7
+
+
+@pytest.mark.parametrize("options", [{"l1": 0.05}, {"bounds": (0, None)}])
+def test_ties_go_to_the_least_norm_with_no_factor(rng, monkeypatch, options):
+    X, y = sparse_plane(rng, 100, 500, 4)
+    X = (X != 0).astype(float)
+    expected = xpreg.fit(X.toarray(), y, **options).coef
+    monkeypatch.setattr(unfactored, "has_room", lambda *_: False)
+    for order in (np.arange(500), rng.permutation(500)):
+        coef = xpreg.fit(X[:, order], y, solver=Iterative(), **options).coef
+        assert_close(coef, expected[order], 0, 1e-7)
+        assert (coef == 0).tolist() == (expected[order] == 0).tolist()

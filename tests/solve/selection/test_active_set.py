@@ -111,6 +111,12 @@ def test_of_many_exact_fits_it_is_that_of_least_norm(rng):
     assert_close(xpreg.fit(X, y, bounds=(0, None), fit_intercept=False).coef, peer.x, 0, 1e-7)
 
 
+def test_wide_bounds_that_do_not_bind_leave_the_least_norm(rng):
+    X, y = correlated(rng, 20, 400)
+    expected = np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ y
+    assert_close(xpreg.fit(X, y, bounds=(-1e6, 1e6)).coef, expected, 0, 1e-12)
+
+
 def test_a_full_set_of_dummies_is_centred_between_its_medians():
     """Any shift between the two middle means costs the same, and the least norm decides."""
     X, y = np.eye(4)[np.arange(40) % 4], np.array([0.0, 2, 6, 8])[np.arange(40) % 4]

@@ -6,17 +6,19 @@ products of X are corrected by those of the centre. Only a column far from zero 
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from xpreg.arguments import require_moderate
-from xpreg.backends import HOST, Array, Backend, Floats, Integers, to_host
+from xpreg.backends import HOST, Array, Backend, Floats, HostArray, Integers, to_host
 from xpreg.data import Source
 from xpreg.design import Block
 from xpreg.errors import ConvergenceError
 from xpreg.factor import ColumnMoments
+from xpreg.factor.noise import is_flat
 
 #: A column whose mean is so many standard deviations from zero is shifted.
 _FAR = 8.0
@@ -54,22 +56,35 @@ class Products:
             require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
         norms = math.sqrt(moments.total_weight) * sizes
         self.norms, self.target_norms = norms[:d], norms[d:]
-        self._last: tuple[Floats, Integers, Floats] | None = None
+        roundoff, means = np.asarray(source.schema.roundoff), abs(shift + offset)[:d]
+        self._flat = fit_intercept & to_host(
+            is_flat(*map(HOST.from_host, (roundoff, std[:d], means)))
+        )
+        #: The share of each column that may be the rounding of its stored values.
+        self.noise = np.where(self._flat, 0.0, roundoff * np.hypot(std[:d], means) / sizes[:d])
+        #: The last pass's slopes, targets and rss.
+        self._last: list[HostArray] = []
         far = fit_intercept & (abs(shift + offset) > _FAR * std)
         self._shift = np.where(far, shift, 0.0)
         #: Measured from the shift.
         self._centre = fit_intercept * np.where(far, offset, shift + offset)
 
-    def over(self, columns: Integers) -> Products:
+    def resolved(self) -> Products:
+        """For no penalty: a column that is constant but for its last bit counts as constant."""
+        other = copy.copy(self)
+        other.norms = np.where(self._flat, 0.0, self.norms)
+        return other
+
+    def over(self, columns: Integers, budget: Budget | None = None) -> Products:
         """Of these columns alone."""
         source = self.source.take_features(columns)
-        return Products(source, self.fit_intercept, self.budget)
+        return Products(source, self.fit_intercept, budget or self.budget)
 
     def gradient(self, coef: Floats, targets: Integers | None) -> tuple[Floats, Floats]:
         """Of half the residual sum of squares, and that sum. With no `targets`, y is zero."""
         self.budget.spend()
         products, sums, squares = self.about(self.source, coef, targets)
-        self._last = None if targets is None else (coef.copy(), targets, squares)
+        self._last[:] = [] if targets is None else [coef.copy(), targets, squares]
         return products - self._centre[: len(coef), None] * sums, squares
 
     def residual_squares(self, coef: Floats) -> Floats:

@@ -6,27 +6,91 @@ off them, and conjugate gradients then descend on the face. It ends on the optim
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from xpreg.backends import Floats
+from xpreg.errors import ConvergenceError
 from xpreg.solve.iterative.conjugate_gradients import conjugate_gradients
-from xpreg.solve.iterative.products import Products
+from xpreg.solve.iterative.products import Budget, Products
+from xpreg.solve.iterative.ridge import dependent_columns
 from xpreg.solve.selection import Separable
-from xpreg.solve.selection.active_set import size_of_terms
+from xpreg.solve.selection.active_set import TIE, size_of_terms
 
 #: The largest gain of a unit column, beside the target, at which it stops. Rounding is far less.
 _OPTIMAL = 1e-13
 #: While the face changes, conjugate gradients only cut the gradient by so much.
 _ROUGH = 0.1
+#: Newton steps go on over so many shrinking faces before any slope is let off its kink.
+_MOST_FACES = 4
+#: The weight of the norm beside a typical column's square, and the passes for finding the least.
+_SLACK, _TIE_PASSES = 1e-3, 20_000
 
 
-def minimise(products: Products, target: int, penalty: Separable, start: Floats) -> Floats:
-    return _Descent(products, target, penalty, start).run()
+def minimise(
+    products: Products, target: int, penalty: Separable, start: Floats, most_gain: float = _OPTIMAL
+) -> Floats:
+    def gradient(w: Floats) -> Floats:
+        return products.gradient(w[:, None], np.array([target]))[0][:, 0]
+
+    return _Descent(products, gradient, products.target_norms[target], penalty, start).run(
+        most_gain
+    )
+
+
+def least_norm(products: Products, target: int, penalty: Separable, w: Floats) -> Floats:
+    """Of the optima that tie with w, by the method of multipliers on the columns that can trade."""
+    gradient = products.gradient(w[:, None], np.array([target]))[0][:, 0]
+    size = size_of_terms(products.target_norms[target], products.norms, w)
+    ties = penalty.ties(w, gradient, TIE * size * products.norms)
+    columns, least = np.flatnonzero(ties.low < ties.high), w.copy()
+    if penalty.ridge.any() or len(columns) < 2:
+        return w
+    # It has a budget of its own, since w is an optimum whatever becomes of this.
+    with contextlib.suppress(ConvergenceError):
+        budget = Budget(_TIE_PASSES)
+        columns = columns[dependent_columns(products.over(columns, budget))]
+        if len(columns) < 2:
+            return w
+        own, scale = products.over(columns, budget), penalty.scale[columns]
+        ridge = _SLACK * np.median(own.norms / scale) ** 2 * scale**2
+        norm = Separable(ridge, 0 * ridge, ties.low[columns], ties.high[columns], scale)
+        # min ½ ‖X (v − aim)‖² + norm(v), with `aim` moved until X v = X w.
+        aim = w[columns]
+        while True:
+            pull = functools.partial(_times_hessian, own, aim)
+            least[columns] = _Descent(own, pull, size, norm, least[columns]).run(_OPTIMAL)
+            defect = (w - least)[columns]
+            if own.gradient(defect[:, None], None)[1][0] <= (TIE * size) ** 2:
+                break
+            aim = aim + defect
+    # The multipliers bring a slope to its kink only in the limit.
+    kinks = penalty.nearest_kinks(least)
+    least = np.where(abs(least - kinks) * products.norms <= 100 * TIE * size, kinks, least)
+    lower, upper = (np.where(least == kinks, kinks, end) for end in (penalty.lower, penalty.upper))
+    least = minimise(products, target, penalty._replace(lower=lower, upper=upper), least)
+    return minimise(products, target, penalty, least, TIE)
+
+
+def _times_hessian(products: Products, origin: Floats | float, w: Floats) -> Floats:
+    return products.times_hessian((w - origin)[:, None])[:, 0]
 
 
 class _Descent:
-    def __init__(self, products: Products, target: int, penalty: Separable, start: Floats) -> None:
-        self._products, self._penalty, self._targets = products, penalty, np.array([target])
+    def __init__(
+        self,
+        products: Products,
+        gradient: Callable[[Floats], Floats],
+        target_norm: float,
+        penalty: Separable,
+        start: Floats,
+    ) -> None:
+        """`gradient` is that of the squared error."""
+        self._products, self._penalty = products, penalty
+        self._of_squares, self._target_norm = gradient, target_norm
         self._live = products.norms > 0
         self._diagonal = np.where(self._live, products.norms**2 + penalty.ridge, 1.0)
         self._w = np.where(self._live, penalty.clip(start), penalty.rest)
@@ -35,30 +99,31 @@ class _Descent:
         self._length, self._damping = 1.0, 1e-3
 
     def _exact_gradient(self) -> Floats:
-        gradient = self._products.gradient(self._w[:, None], self._targets)[0][:, 0]
-        return self._live * (gradient + self._penalty.ridge * self._w)
+        return self._live * (self._of_squares(self._w) + self._penalty.ridge * self._w)
 
     def _times_hessian(self, vector: Floats) -> Floats:
-        product = self._products.times_hessian(vector[:, None])[:, 0]
+        product = _times_hessian(self._products, 0.0, vector)
         return self._live * (product + self._penalty.ridge * vector)
 
-    def _is_optimal(self) -> bool:
+    def _is_optimal(self, most_gain: float) -> bool:
         norms = self._products.norms
-        size = size_of_terms(self._products.target_norms[self._targets[0]], norms, self._w)
+        size = size_of_terms(self._target_norm, norms, self._w)
         gains = np.maximum(*self._penalty.gains(self._w, self._gradient))
-        return bool((gains <= _OPTIMAL * size * norms)[self._live].all())
+        return bool((gains <= most_gain * size * norms)[self._live].all())
 
-    def run(self) -> Floats:
+    def run(self, most_gain: float) -> Floats:
         """The budget of passes ends a run that would not."""
         forcing = _ROUGH
         while True:
-            if self._is_optimal():
+            if self._is_optimal(most_gain):
                 self._gradient = self._exact_gradient()
-                if self._is_optimal():
+                if self._is_optimal(most_gain):
                     return self._w
             before = self._penalty.is_free(self._w)
             self._proximal_step()
-            self._newton_step(forcing)
+            for _ in range(_MOST_FACES):
+                if not self._newton_step(forcing):
+                    break
             settled = (self._penalty.is_free(self._w) == before).all()
             forcing = max(forcing**2, 1e-6) if settled else _ROUGH
 
@@ -87,7 +152,8 @@ class _Descent:
                 return
             self._length /= 2
 
-    def _newton_step(self, forcing: float) -> None:
+    def _newton_step(self, forcing: float) -> bool:
+        """Whether it put a slope on a kink."""
         w, damping = self._w, self._damping * self._diagonal
         free = self._penalty.is_free(w) & self._live
         segments = self._penalty.segments(w, w > 0)
@@ -105,3 +171,4 @@ class _Descent:
                 break
         # Along a direction that H lacks, only the damping limits a step.
         self._damping = np.clip(self._damping * (0.2 if length == 1 else 1 / length), 1e-12, 1.0)
+        return bool((free & ~self._penalty.is_free(self._w)).any())

@@ -13,6 +13,7 @@ import numpy as np
 
 from xpreg.backends import Floats, Integers, Mask
 from xpreg.errors import ConvergenceError
+from xpreg.linalg import row_floor
 from xpreg.solve.iterative.conjugate_gradients import Run, conjugate_gradients, inner
 from xpreg.solve.iterative.products import Products
 
@@ -20,11 +21,16 @@ from xpreg.solve.iterative.products import Products
 _FLOOR = 1e-14
 #: Where rounding keeps the bound above the tolerance, it may be up to this.
 _MOST_ERROR = 1e-6
+#: The most that a unit column's gradient may be, beside the terms of the residual.
+_MOST_GRADIENT = 1e-9
 #: Slopes that are this small beside the target are zero to within rounding.
 _NEGLIGIBLE = 1e-6
 #: What is left of a standard normal probe, in a column that no other depends on.
 _VANISHED = 1e-6
-_LITTLE_RIDGE = 3.0
+#: Over the rows' least eigenvalue: the inverse of a little ridge term, and an outlying column.
+_LITTLE_RIDGE, _OUTLYING = 3.0, 1e6
+#: Rounding may account for this share of a column. A coarser one is data.
+_MOST_SHARE = 0.01
 _MOST_RESTARTS = 5
 
 
@@ -32,25 +38,42 @@ def minimise(
     products: Products, ridge: Floats, targets: Integers, start: Floats, tolerance: float
 ) -> Floats:
     """The slopes under ½ Σ ridge · w², or those of least norm."""
+    products = products if ridge.any() else products.resolved()
     if not products.norms.any():
         return np.zeros_like(start)
     solver = _Solver(products, ridge, _preconditioner(products, ridge))
     coef, gradient = solver.descend(start if ridge.any() else 0 * start, targets, tolerance)
-    if (solver.errors(coef, gradient, targets) > _MOST_ERROR).any():
-        dependent = solver.probe()
-        if dependent.any() and not solver.is_plain:
-            coef = _with_least_norm(products, np.flatnonzero(dependent), coef)
-            coef, gradient = solver.descend(coef, targets, tolerance)
-        if (solver.errors(coef, gradient, targets) > max(tolerance, _MOST_ERROR)).any():
+    most_error = max(tolerance, _MOST_ERROR)
+    if ridge.any() and (solver.errors(coef, gradient, targets) <= most_error).all():
+        return coef
+    dependent = solver.probe()
+    if dependent.any() and not solver.stays_in_row_space:
+        if ridge.any():
             raise _nearly_dependent()
+        coef = _with_least_norm(products, np.flatnonzero(dependent), coef)
+        coef, gradient = solver.descend(coef, targets, tolerance)
+    if (solver.errors(coef, gradient, targets) > most_error).any():
+        raise _nearly_dependent()
+    # With no preconditioner, a huge column could hide the gradient of all the others.
+    size = products.target_norms[targets] + np.sqrt(
+        inner(coef, products.norms[:, None] ** 2 * coef)
+    )
+    most_gradient = max(tolerance, _MOST_GRADIENT) * products.norms[:, None] * size
+    hidden = (abs(gradient) > most_gradient)[products.norms > 0]
+    if hidden.any() or (not ridge.any() and solver.may_fit_rounding()):
+        raise _nearly_dependent()
     return coef
+
+
+def dependent_columns(products: Products) -> Mask:
+    return _Solver(products, 0 * products.norms, products.norms**2).probe()
 
 
 def _nearly_dependent() -> ConvergenceError:
     return ConvergenceError(
-        "Some columns are so nearly dependent that, without a factor, rounding would decide the "
-        "slopes. Drop redundant columns, use a larger ridge penalty, or solver=xpreg.ClosedForm() "
-        "if its factor has room."
+        "Some columns are so nearly dependent, or in a wide design differ so much in size, that "
+        "without a factor rounding would decide the slopes. Drop or rescale them, use a larger "
+        "ridge penalty, or solver=xpreg.ClosedForm() if its factor has room."
     )
 
 
@@ -64,10 +87,12 @@ def _preconditioner(products: Products, ridge: Floats) -> Floats:
         return squares + ridge
     if not ridge.any():
         return np.full_like(squares, squares.max())
-    # The rows' least eigenvalue, in units of the ridge term, is about this.
-    ratios = np.sort(squares / ridge)
-    least = ratios[: len(ratios) - n_rows // 2].sum() / n_rows
-    return ridge * (1 + ratios[-1]) if least > _LITTLE_RIDGE else squares + ridge
+    ratios = squares / ridge
+    if (least := row_floor(ratios, n_rows)) <= _LITTLE_RIDGE:
+        return squares + ridge
+    # Only a column in far larger units is scaled down.
+    usual = ratios.max(initial=least, where=ratios <= _OUTLYING * least)
+    return np.asarray(ridge * (1 + np.maximum(ratios, usual)))
 
 
 class _Solver:
@@ -77,11 +102,11 @@ class _Solver:
         self._diagonal = (live * diagonal)[:, None]
         self._inverse = np.where(live, 1 / diagonal, 0.0)[:, None]
         self._inverse_ridge = np.where(live, 1 / ridge, 0.0)[:, None] if ridge.any() else None
-        self._least_eigenvalue = float((ridge / diagonal)[live].min())
+        self.least_eigenvalue = float((ridge / diagonal)[live].min())
         #: How much of a target the gradient can show, which is little under a large penalty.
         self._reach = math.sqrt(float((products.norms**2 / diagonal)[live].max()))
-        #: Whether every step stays in the row space.
-        self.is_plain = np.ptp(diagonal[live]) == 0
+        units = (diagonal / ridge if ridge.any() else diagonal)[live]
+        self.stays_in_row_space = bool(np.ptp(units) <= 1e-15 * units.max())
         self._runs: list[Run] = []
 
     def _size(self, coef: Floats) -> Floats:
@@ -94,7 +119,7 @@ class _Solver:
         """A bound on the relative error of each target's slopes."""
         size = self._size(coef) + _NEGLIGIBLE * self._target_sizes(targets)
         scaled = np.sqrt(inner(gradient, self._inverse * gradient)) / size
-        errors = scaled / self._least_eigenvalue
+        errors = scaled / self.least_eigenvalue
         if self._inverse_ridge is not None:  # ‖√ridge e‖ ≤ ‖g / √ridge‖, as H ≥ diag(ridge).
             squares = inner(gradient, self._inverse_ridge * gradient) / inner(
                 coef, self._ridge * coef
@@ -146,17 +171,24 @@ class _Solver:
         energy = self._products.gradient(left, None)[1] + inner(left, self._ridge * left)
         if not least > 0 or (energy > (100 * _FLOOR * self._size(vectors)) ** 2 / least).any():
             raise _nearly_dependent()
-        self._least_eigenvalue = least
+        self.least_eigenvalue = least
         return left
 
     def probe(self) -> Mask:
         """The columns that depend on others. A random vector has a part in every direction."""
         random = np.random.default_rng(0).normal(size=self._inverse.shape)
-        left = self.null_part(random * np.sqrt(self._inverse))
+        own = self
+        if self.stays_in_row_space and self._ridge.any():  # Only the eigenvalues there count.
+            own = _Solver(self._products, 0 * self._ridge[:, 0], self._diagonal[:, 0])
+        left = own.null_part(random * np.sqrt(self._inverse))
+        self.least_eigenvalue = own.least_eigenvalue
         dependent: Mask = abs(left * np.sqrt(self._diagonal))[:, 0] > _VANISHED
-        if dependent.any() and self._ridge.any():
-            raise _nearly_dependent()
         return dependent
+
+    def may_fit_rounding(self) -> bool:
+        """Whether the weakest direction may be only the rounding of the stored values."""
+        shares = np.minimum(self._products.noise, _MOST_SHARE) * self._products.norms
+        return self.least_eigenvalue <= np.nanmax(shares**2 * self._inverse[:, 0], initial=0.0)
 
 
 def _with_least_norm(products: Products, dependent: Integers, coef: Floats) -> Floats:

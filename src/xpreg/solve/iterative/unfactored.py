@@ -21,6 +21,8 @@ from xpreg.solve.squares import Squares
 
 #: Projected steps take about so many passes. A factor that costs fewer serves in their place.
 _PROJECTED_PASSES = 300
+#: Where they take far more, the active set would take many steps too, each at a factor's cost.
+_FACTORS_IN_A_SOLVE = 30
 
 
 class Unfactored(Squares):
@@ -75,27 +77,40 @@ class _Target:
     """A `Quadratic`. A working set is solved from its own factor, where that costs little."""
 
     def __init__(self, products: Products, target: int, penalised: bool) -> None:
+        products = products if penalised else products.resolved()
         self._products, self._target, self._penalised = products, target, penalised
+        self.knows_uniqueness = True
         self.norms, self.target_norm = products.norms, float(products.target_norms[target])
         self.n_rows = products.moments.counts.n_obs
 
     def gradient(self, w: Floats) -> Floats:
         return self._products.gradient(w[:, None], np.array([self._target]))[0][:, 0]
 
-    def minimise_over(self, columns: Integers, penalty: Separable, start: Floats) -> Floats:
+    def minimise_over(
+        self, columns: Integers, penalty: Separable, start: Floats, *, is_last: bool
+    ) -> Floats:
         products, n_rows = self._products, self._products.moments.counts.n_rows
         source = products.source.take_features(columns)
         cost = passes_per_factor(source, n_rows)
         fits = has_room(source, n_rows)
         if not fits or (source.is_sparse and cost > _PROJECTED_PASSES):
-            budget = Budget(min(cost, products.budget.passes)) if fits else products.budget
+            budget = (
+                Budget(min(_FACTORS_IN_A_SOLVE * cost, products.budget.passes))
+                if fits
+                else products.budget
+            )
             try:
                 own = Products(source, products.fit_intercept, budget)
-                return projected.minimise(own, self._target, penalty, start)
+                own = own if self._penalised else own.resolved()
+                w = projected.minimise(own, self._target, penalty, start)
             except ConvergenceError:
                 if not fits:
                     raise
+            else:
+                self.knows_uniqueness, own.budget = False, products.budget
+                return projected.least_norm(own, self._target, penalty, w) if is_last else w
+        self.knows_uniqueness = True
         with threads.for_algebra(min(n_rows, len(columns))):
             factored = Factored(factorise(source), products.fit_intercept)
             equations = factored.quadratic(self._target, penalised=self._penalised)
-            return equations.minimise(penalty, start)
+            return equations.minimise_over(np.arange(len(columns)), penalty, start, is_last=is_last)

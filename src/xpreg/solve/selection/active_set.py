@@ -41,6 +41,8 @@ def size_of_terms(target_norm: float, norms: Floats, w: Floats) -> float:
 class Equations:
     """A's columns are known to a relative `rounding`. It keeps what one solve can give the next."""
 
+    knows_uniqueness = True
+
     def __init__(self, A: Floats, c: Floats, rounding: float) -> None:
         A = np.asfortranarray(A)  # Steps take columns.
         self.A, self.c, self.rounding = A, c, rounding
@@ -89,19 +91,19 @@ class Equations:
         fitted = self.A[:, support] @ w[support] if 8 * len(support) < len(w) else self.A @ w
         return (fitted - self.c) @ self.A
 
-    def minimise_over(self, columns: Integers, penalty: Separable, start: Floats) -> Floats:
+    def minimise_over(
+        self, columns: Integers, penalty: Separable, start: Floats, *, is_last: bool
+    ) -> Floats:
+        own = self
         if len(columns) < len(self.norms):
-            return Equations(self.A[:, columns], self.c, self.rounding).minimise(penalty, start)
-        return self.minimise(penalty, start)
-
-    def minimise(self, penalty: Separable, start: Floats) -> Floats:
-        """Of several optima, it gives that of least norm."""
-        search = _Search(self, penalty, np.where(self.norms > 0, penalty.clip(start), penalty.rest))
+            own = Equations(self.A[:, columns], self.c, self.rounding)
+        search = _Search(own, penalty, np.where(own.norms > 0, penalty.clip(start), penalty.rest))
         search.run()
-        if not penalty.ridge.any() and (ties := search.ties()) is not None:
-            w = dual.least_norm(self.A, self.rounding, ties, penalty.scale, search.w)
+        wanted = (is_last or search.is_singular) and not penalty.ridge.any()
+        if wanted and (ties := search.ties()) is not None:
+            w = dual.least_norm(own.A, own.rounding, ties, penalty.scale, search.w)
             if w is not search.w:
-                (search := _Search(self, penalty, w)).run()
+                (search := _Search(own, penalty, w)).run()
         return search.with_exact_kinks()
 
 
@@ -112,7 +114,8 @@ class _Search:
         self._residual = equations.c - equations.A @ w
         self._live = equations.norms > 0
         self._norms = np.where(self._live, equations.norms, 1.0)
-        self._is_singular = False
+        #: Slopes off their kinks that are held still, to keep the free columns independent.
+        self._held = np.zeros(len(w), bool)
         #: An estimate of how far the fitted values are from the best with these slopes free.
         self._error = math.inf
         self._polishes = 0
@@ -121,13 +124,17 @@ class _Search:
         equations, penalty = self._equations, self._penalty
         may_use_dual = bool(penalty.ridge.all())
         for _ in range(1000 + 50 * len(self.w)):
-            free = penalty.is_free(self.w) & self._live
+            free = penalty.is_free(self.w) & self._live & ~self._held
             if may_use_dual and np.count_nonzero(free) > equations.n_rows:
                 may_use_dual = False
                 self._try(dual.with_ridge(equations.A, equations.c, penalty, self._residual))
             elif not self._advance(free):
                 return
         raise ConvergenceError("The active set did not settle. Add a ridge penalty with alpha=.")
+
+    @property
+    def is_singular(self) -> bool:
+        return bool(self._held.any())
 
     def _gradient(self) -> Floats:
         return self._penalty.ridge * self.w - self._residual @ self._equations.A
@@ -172,6 +179,7 @@ class _Search:
         """False where the entering slopes would change nothing but rounding."""
         equations, ridge, w = self._equations, self._penalty.ridge, self.w
         gradient, is_new = gradient + segments.pull, entering.any()
+        free, held = free.copy(), self._held.copy()
         noise = (
             4
             * equations.rounding
@@ -182,20 +190,23 @@ class _Search:
             face = equations.face(columns, ridge[columns])
             pull = segments.pull[columns] + ridge[columns] * w[columns]
             step = face.step(gradient[columns], self._residual, pull, noise)
+            idle = columns[step.idle]
+            held[idle[free[idle]]] = True
+            free[idle] = entering[idle] = False
             # Some would move against their gain. At least one does not, but for rounding.
             against = entering[columns] & (np.where(rises[columns], 1, -1) * step.direction < 0)
+            entering[columns[against]] = False
+            if is_new and not entering.any():
+                return False
             if not against.any():
                 break
-            entering[columns[against]] = False
-            if not entering.any():
-                return False
         length = math.sqrt(max(0.0, -float(gradient[columns] @ step.direction)))
         if is_new and not step.is_ray:
             norms = self._norms[entering]
             share = (norms / np.sqrt(norms**2 + ridge[entering])).min()
             if length <= share * self._fitted_noise():
                 return False
-        self._is_singular = face.is_singular
+        self._held = held & ~entering
         whole = self._move(columns, step, gradient[columns], segments.take(columns))
         self._error = face.contraction * length if whole else math.inf
         self._polishes *= whole and not is_new
@@ -232,18 +243,10 @@ class _Search:
 
     def ties(self) -> Segments | None:
         """The intervals that hold every optimum. None where this is plainly the only one."""
-        penalty, w = self._penalty, self.w
-        tolerance = TIE * self._size() * self._norms
-        tolerance = np.where(penalty.l1 > 0, np.minimum(tolerance, penalty.l1 / 2), tolerance)
-        free = penalty.is_free(w)
-        rises, falls = (
-            self._live & (free | (gain >= -tolerance))
-            for gain in penalty.gains(w, self._gradient())
-        )
-        if not self._is_singular and not ((rises | falls) & ~free).any():
-            return None
-        low, high, pull = penalty.segments(w, rises)
-        return Segments(np.where(falls, low, w), np.where(rises, high, w), pull)
+        tolerance = TIE * self._size() * self._equations.norms
+        ties = self._penalty.ties(self.w, self._gradient(), tolerance)
+        at_kinks = (ties.low < ties.high) & ~self._penalty.is_free(self.w)
+        return ties if self.is_singular or at_kinks.any() else None
 
     def with_exact_kinks(self) -> Floats:
         """A slope that only rounding keeps off a kink, as in an exact fit, is put on it."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
-from xpreg.backends import HOST, Floats, to_host
+from xpreg.backends import HOST, Floats, Integers, positions, to_host
 from xpreg.data import EPSILON
 from xpreg.linalg import least_singular_value
 
@@ -21,6 +21,8 @@ class Step(NamedTuple):
     direction: Floats
     #: Whether the cost falls along it without end, until a slope meets a kink.
     is_ray: bool = False
+    #: The positions of columns that the others span, and that it leaves where they are.
+    idle: Integers = positions.NONE
 
 
 class Face(Protocol):
@@ -97,7 +99,8 @@ class Overfull:
     def step(self, gradient: Floats, residual: Floats, pull: Floats, noise: float) -> Step:
         if abs(along_null := pull @ self._null) > noise * self._size:
             return Step(-along_null * self._null, is_ray=True)
-        return Step(np.insert(-self._others.solve(gradient[self._is_other]), self._extra, 0.0))
+        direction = np.insert(-self._others.solve(gradient[self._is_other]), self._extra, 0.0)
+        return Step(direction, idle=np.array([self._extra]))
 
 
 class PivotedQR:
@@ -138,4 +141,6 @@ class PivotedQR:
             leading = self._solve(residual @ self._Q - self._solve(pull[:rank], transpose=True))
         direction = np.empty(len(pull))
         direction[self._order] = np.concat([leading, -along_null])
-        return Step(direction / self._units, is_ray)
+        return Step(
+            direction / self._units, is_ray, positions.NONE if is_ray else self._order[rank:]
+        )

@@ -77,6 +77,14 @@ class Separable(NamedTuple):
         high = np.where(~positive & kinked, np.minimum(self.upper, 0.0), self.upper)
         return Segments(low, high, np.where(positive, self.l1, -self.l1))
 
+    def ties(self, w: Floats, gradient: Floats, tolerance: Floats) -> Segments:
+        """Given one optimum, the intervals that hold all. A column of zeros has no tolerance."""
+        live, free = tolerance > 0, self.is_free(w)
+        tolerance = np.where(self.l1 > 0, np.minimum(tolerance, self.l1 / 2), tolerance)
+        rises, falls = (live & (free | (gain >= -tolerance)) for gain in self.gains(w, gradient))
+        low, high, pull = self.segments(w, rises)
+        return Segments(np.where(falls, low, w), np.where(rises, high, w), pull)
+
     def nearest_kinks(self, w: Floats) -> Floats:
         kinks = np.array([self.lower, self.upper, np.where(self.l1 > 0, self.rest, math.inf)])
         nearest: Floats = kinks[abs(kinks - w).argmin(axis=0), np.arange(len(w))]
