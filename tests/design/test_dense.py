@@ -30,6 +30,7 @@ def test_products(backend, rng):
         (design.gram(backend), A.T @ A),
         (design.gram(backend, 2), A.T[:2] @ A),
         (design.column_sums(backend, None)[1], np.sum(A**2, axis=0)),
+        (design.row_gram(), A @ A.T),
         (design.row_squares(backend), np.sum(A**2, axis=1)),
         (design.column_peaks(backend), abs(A).max(axis=0)),
         (design.segment_sums(backend, on(rows), 5), np.eye(5)[rows].T @ A),

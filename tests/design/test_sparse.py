@@ -50,6 +50,7 @@ def test_products(backend, rng, density, shifted):
         (trip[1], residuals),
         (sums[0], w @ A),
         (sums[1], w @ A**2),
+        (design.row_gram(), A @ A.T),
         (design.row_squares(backend), np.sum(A**2, axis=1)),
         (design.column_peaks(backend), abs(A).max(axis=0)),
         (design.segment_sums(backend, on(rows), 5), np.eye(5)[rows].T @ A),

@@ -108,6 +108,9 @@ class Design(Protocol):
     def column_sums(self, backend: Backend, weights: Array | None) -> tuple[Array, Array]:
         """Of the values and of their squares, weighted by row."""
 
+    def row_gram(self) -> Array:
+        """A Aᵀ, as a dense matrix."""
+
     def row_squares(self, backend: Backend) -> Array:
         """The diagonal of A Aᵀ."""
 

@@ -102,6 +102,9 @@ class DenseDesign(NamedTuple):
         weighted = self.scaled_rows(backend.xp.sqrt(weights)).values
         return backend.inner(weights, self.values), backend.column_squares(weighted)
 
+    def row_gram(self) -> Array:
+        return self.values @ self.values.T
+
     def row_squares(self, backend: Backend) -> Array:
         return backend.xp.vecdot(self.values, self.values)
 

@@ -154,6 +154,9 @@ class SparseDesign(NamedTuple):
         sums, squares = map(self._joined, *parts)
         return sums, squares
 
+    def row_gram(self) -> Array:
+        return self.to_sparse().transposed().gram()
+
     def row_squares(self, backend: Backend) -> Array:
         ones = backend.zeros(self.shape[1]) + 1.0
         squares = self.sparse.with_values(self.sparse.values**2).matvec(ones)

@@ -15,7 +15,7 @@ import numpy as np
 from xpreg.backends import HOST, Array, Backend, Floats, to_host
 from xpreg.data import EPSILON, Rows
 from xpreg.data.tables import Dense
-from xpreg.design import Block, Design, SparseDesign
+from xpreg.design import Block
 from xpreg.errors import TooLargeError
 from xpreg.factor import ColumnMoments, factorise
 from xpreg.factor.footprint import fits_in_memory, has_room
@@ -72,17 +72,12 @@ def _with_light_columns_merged(rows: Rows) -> Rows | None:
     heavy = squares > _HEAVY * row_floor(squares, len(rows))
     if not heavy.any() or not np.isfinite(squares).all():
         return None
-    values, U = _eigenpairs(_row_gram(X.take_columns(backend, np.flatnonzero(~heavy))))
+    values, U = _eigenpairs(to_host(X.take_columns(backend, np.flatnonzero(~heavy)).row_gram()))
     kept = to_host(X.take_columns(backend, np.flatnonzero(heavy)).to_dense())
     table = Dense(HOST.from_host(np.c_[kept, U * np.sqrt(values)]), HOST)
     return replace(
         rows, X=table, schema=replace(rows.schema, roundoff=table.roundoff, columns=None)
     )
-
-
-def _row_gram(X: Design) -> Floats:
-    assert isinstance(X, SparseDesign)
-    return to_host(X.to_sparse().transposed().gram())
 
 
 def _eigenpairs(K: Floats) -> tuple[Floats, Floats]:
@@ -119,7 +114,7 @@ class _OfRows:
         X = block.X.shifted(backend, shift[:d])
         # (X − offset)(X − offset)ᵀ, with no subtraction from X.
         along = to_host(X.matvec(offset[:d]))
-        K = _row_gram(X) - along - along[:, None]
+        K = to_host(X.row_gram()) - along - along[:, None]
         K += float(backend.xp.vecdot(offset[:d], offset[:d]))
         self._y = to_host(block.y.shifted(backend, shift[d:]) - offset[d:])
         self._weights = to_host(block.weights_like(backend, backend.from_host(along)))

@@ -139,7 +139,7 @@ def test_projection(fused, rng, shape, weighted, share, cross):
 @shapes(lambda n, d, k: d in (2, 10, 25))
 def test_outer_products_of_scores(fused, rng, shape, weighted, power):
     case, (_, d, k) = Case(rng, shape, weighted), shape
-    plane = scores._Centred(Origin(case.shift), rng.normal(size=(d, k)))
+    plane = scores._Plane(Origin(case.shift), rng.normal(size=(1 + d, k)))
     # So much noise counts some of the rows as saturated.
     arrays = plane, rng.normal(size=(1 + d, d)) / (20 * d) if power else None, 0.99
     actual = scores._fused_outer_products(fused, stored(fused, case), *arrays, leverage_power=power)
