@@ -15,7 +15,7 @@ from tests.support import (
 )
 from xpreg import CrossValidation, Iterative
 from xpreg.errors import ConvergenceError, InferenceError, InputError
-from xpreg.solve.iterative import unfactored
+from xpreg.solve.iterative import projected, unfactored
 
 
 def distance(coef, best):
@@ -154,3 +154,16 @@ def test_ties_go_to_the_least_norm_with_no_factor(rng, monkeypatch, options):
         coef = xpreg.fit(X[:, order], y, solver=Iterative(), **options).coef
         assert_close(coef, expected[order], 0, 1e-7)
         assert (coef == 0).tolist() == (expected[order] == 0).tolist()
+
+
+def test_a_least_norm_that_is_not_found_is_left_to_the_factor_or_refused(rng, monkeypatch):
+    X, y = sparse_plane(rng, 100, 500, 4)
+    X, options = (X != 0).astype(float), {"bounds": (0, None), "solver": Iterative()}
+    expected = xpreg.fit(X.toarray(), y, bounds=(0, None)).coef
+    monkeypatch.setattr(projected, "_TIE_PASSES", 3)
+    monkeypatch.setattr(unfactored, "_PROJECTED_PASSES", 0)
+    monkeypatch.setattr(unfactored, "_FACTORS_IN_A_SOLVE", 1e9)
+    assert_close(xpreg.fit(X, y, **options).coef, expected, 0, 1e-7)
+    monkeypatch.setattr(unfactored, "has_room", lambda *_: False)
+    with pytest.raises(ConvergenceError):
+        xpreg.fit(X, y, **options)

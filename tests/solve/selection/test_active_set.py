@@ -117,6 +117,34 @@ def test_wide_bounds_that_do_not_bind_leave_the_least_norm(rng):
     assert_close(xpreg.fit(X, y, bounds=(-1e6, 1e6)).coef, expected, 0, 1e-12)
 
 
+def least_norm_in_fractions(X, y):
+    """Xᵀ (X Xᵀ)⁻¹ y, by elimination."""
+    A = np.vectorize(Fraction, otypes=[object])(np.c_[X, y])
+    system = np.c_[A[:, :-1] @ A[:, :-1].T, A[:, -1]]
+    for i in range(len(system)):
+        row = system[i] / system[i, i]
+        system -= np.outer(system[:, i], row)
+        system[i] = row
+    return (system[:, -1] @ A[:, :-1]).astype(float)
+
+
+@pytest.mark.parametrize("decades", [4, 6, 9, 12])
+@pytest.mark.parametrize("seed", range(4))
+def test_ties_in_mixed_units_get_the_least_norm_or_a_refusal(decades, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(6, 300)) * np.logspace(0, decades, 300), rng.normal(size=6)
+    expected = least_norm_in_fractions(X, y)
+    for order in (np.arange(300), rng.permutation(300)):
+        try:
+            coef = xpreg.fit(X[:, order], y, bounds=(-1, 1), fit_intercept=False).coef
+        except InputError as error:
+            if decades <= 6 or "rounding would decide" not in str(error):
+                raise
+        else:
+            most = min(1e-6, 1e-14 * 10**decades) * abs(expected).max()
+            assert abs(coef - expected[order]).max() <= most
+
+
 def test_a_full_set_of_dummies_is_centred_between_its_medians():
     """Any shift between the two middle means costs the same, and the least norm decides."""
     X, y = np.eye(4)[np.arange(40) % 4], np.array([0.0, 2, 6, 8])[np.arange(40) % 4]

@@ -6,14 +6,12 @@ off them, and conjugate gradients then descend on the face. It ends on the optim
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from xpreg.backends import Floats
-from xpreg.errors import ConvergenceError
 from xpreg.solve.iterative.conjugate_gradients import conjugate_gradients
 from xpreg.solve.iterative.products import Budget, Products
 from xpreg.solve.iterative.ridge import dependent_columns
@@ -49,24 +47,22 @@ def least_norm(products: Products, target: int, penalty: Separable, w: Floats) -
     columns, least = np.flatnonzero(ties.low < ties.high), w.copy()
     if penalty.ridge.any() or len(columns) < 2:
         return w
-    # It has a budget of its own, since w is an optimum whatever becomes of this.
-    with contextlib.suppress(ConvergenceError):
-        budget = Budget(_TIE_PASSES)
-        columns = columns[dependent_columns(products.over(columns, budget))]
-        if len(columns) < 2:
-            return w
-        own, scale = products.over(columns, budget), penalty.scale[columns]
-        ridge = _SLACK * np.median(own.norms / scale) ** 2 * scale**2
-        norm = Separable(ridge, 0 * ridge, ties.low[columns], ties.high[columns], scale)
-        # min ½ ‖X (v − aim)‖² + norm(v), with `aim` moved until X v = X w.
-        aim = w[columns]
-        while True:
-            pull = functools.partial(_times_hessian, own, aim)
-            least[columns] = _Descent(own, pull, size, norm, least[columns]).run(_OPTIMAL)
-            defect = (w - least)[columns]
-            if own.gradient(defect[:, None], None)[1][0] <= (TIE * size) ** 2:
-                break
-            aim = aim + defect
+    budget = Budget(_TIE_PASSES)
+    columns = columns[dependent_columns(products.over(columns, budget))]
+    if len(columns) < 2:
+        return w
+    own, scale = products.over(columns, budget), penalty.scale[columns]
+    ridge = _SLACK * np.median(own.norms / scale) ** 2 * scale**2
+    norm = Separable(ridge, 0 * ridge, ties.low[columns], ties.high[columns], scale)
+    # min ½ ‖X (v − aim)‖² + norm(v), with `aim` moved until X v = X w.
+    aim = w[columns]
+    while True:
+        pull = functools.partial(_times_hessian, own, aim)
+        least[columns] = _Descent(own, pull, size, norm, least[columns]).run(_OPTIMAL)
+        defect = (w - least)[columns]
+        if own.gradient(defect[:, None], None)[1][0] <= (TIE * size) ** 2:
+            break
+        aim = aim + defect
     # The multipliers bring a slope to its kink only in the limit.
     kinks = penalty.nearest_kinks(least)
     least = np.where(abs(least - kinks) * products.norms <= 100 * TIE * size, kinks, least)

@@ -103,14 +103,14 @@ class _Target:
                 own = Products(source, products.fit_intercept, budget)
                 own = own if self._penalised else own.resolved()
                 w = projected.minimise(own, self._target, penalty, start)
+                self.knows_uniqueness, own.budget = False, products.budget
+                return projected.least_norm(own, self._target, penalty, w) if is_last else w
             except ConvergenceError:
                 if not fits:
                     raise
-            else:
-                self.knows_uniqueness, own.budget = False, products.budget
-                return projected.least_norm(own, self._target, penalty, w) if is_last else w
-        self.knows_uniqueness = True
         with threads.for_algebra(min(n_rows, len(columns))):
             factored = Factored(factorise(source), products.fit_intercept)
             equations = factored.quadratic(self._target, penalised=self._penalised)
-            return equations.minimise_over(np.arange(len(columns)), penalty, start, is_last=is_last)
+            w = equations.minimise_over(np.arange(len(columns)), penalty, start, is_last=is_last)
+        self.knows_uniqueness = equations.knows_uniqueness
+        return w

@@ -17,7 +17,7 @@ import numpy as np
 
 from xpreg.backends import Floats, Integers, Mask
 from xpreg.data import EPSILON
-from xpreg.errors import ConvergenceError
+from xpreg.errors import ConvergenceError, InputError
 from xpreg.solve.selection import dual
 from xpreg.solve.selection.faces import Cholesky, Face, Overfull, PivotedQR, Step, Woodbury
 from xpreg.solve.selection.separable import Segments, Separable
@@ -30,6 +30,8 @@ _GRADIENT_NOISE, _FITTED_NOISE = 8, 64
 _NEAR = 1e-8
 #: A gain this near zero, beside `size_of_terms`, may be a tie.
 TIE = 1e-11
+#: Beside the largest of tied slopes: the most that one moves to reach a kink, and their error.
+_TIED_NEAR, _MOST_TIED_ERROR = 1e-10, 1e-6
 _MOST_POLISHES = 8
 
 
@@ -100,11 +102,27 @@ class Equations:
         search = _Search(own, penalty, np.where(own.norms > 0, penalty.clip(start), penalty.rest))
         search.run()
         wanted = (is_last or search.is_singular) and not penalty.ridge.any()
-        if wanted and (ties := search.ties()) is not None:
-            w = dual.least_norm(own.A, own.rounding, ties, penalty.scale, search.w)
-            if w is not search.w:
-                (search := _Search(own, penalty, w)).run()
-        return search.with_exact_kinks()
+        ties, self.knows_uniqueness = search.ties() if wanted else None, True
+        found = ties and dual.least_norm(own.A, own.rounding, ties, penalty.scale, search.w)
+        if not found:
+            return search.with_exact_kinks()
+        least, error = found
+        largest = float(abs(penalty.scale * least).max())
+        (search := _Search(own, penalty, least.copy())).run()
+        # Under the least norm, a column in small units has a small slope that is no rounding.
+        w = search.with_exact_kinks(most_change=_TIED_NEAR * largest)
+        # Where the penalty has fallen, the tie was only near, and w has left it for the optimum.
+        if penalty.value(w) >= (1 - TIE) * penalty.value(least):
+            error = max(error, float(abs(penalty.scale * (w - least)).max()))
+        # Slopes that explain nothing are rounding in any case.
+        explains = abs(own.norms * w).max() > _NEAR * own.target_norm
+        self.knows_uniqueness = not explains or error <= _MOST_TIED_ERROR * largest
+        if is_last and not self.knows_uniqueness:
+            raise InputError(
+                "Many slopes fit equally well, and their columns differ so much in size that "
+                "rounding would decide among them. Rescale the columns, or add a ridge penalty."
+            )
+        return w
 
 
 class _Search:
@@ -248,7 +266,7 @@ class _Search:
         at_kinks = (ties.low < ties.high) & ~self._penalty.is_free(self.w)
         return ties if self.is_singular or at_kinks.any() else None
 
-    def with_exact_kinks(self) -> Floats:
+    def with_exact_kinks(self, most_change: float = math.inf) -> Floats:
         """A slope that only rounding keeps off a kink, as in an exact fit, is put on it."""
         equations, penalty, w = self._equations, self._penalty, self.w
         kinks = penalty.nearest_kinks(w)
@@ -262,7 +280,8 @@ class _Search:
             moved, change = equations.A @ (other.w - w), other.w - w
             # Under a huge ridge penalty every slope is small, and none is rounding.
             shrunk = (penalty.ridge * change) @ (change * (1 + penalty.ridge / self._norms**2))
-            if math.sqrt(moved @ moved + shrunk) <= self._fitted_noise():
+            is_rounding = math.sqrt(moved @ moved + shrunk) <= self._fitted_noise()
+            if is_rounding and abs(penalty.scale * change).max() <= most_change:
                 return other.w
         return w
 

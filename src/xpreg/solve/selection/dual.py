@@ -22,14 +22,19 @@ def with_ridge(A: Floats, c: Floats, penalty: Separable, residual: Floats) -> Fl
     return penalty.best_against(_multipliers(A, c, penalty, residual, 1.0) @ A)
 
 
-def least_norm(A: Floats, rounding: float, ties: Segments, scale: Floats, w: Floats) -> Floats:
-    """The least ‖scale · v‖ within `ties` for which A v = A w. It is w itself if no other is."""
+def least_norm(
+    A: Floats, rounding: float, ties: Segments, scale: Floats, w: Floats
+) -> tuple[Floats, float] | None:
+    """The least ‖scale · v‖ within `ties` for which A v = A w. None where w is the only such v.
+
+    With it comes how far scale · v is from what its multipliers give, which at the least is zero.
+    """
     columns = np.flatnonzero(ties.low < ties.high)
     if len(columns) < 2:
-        return w
+        return None
     R = HOST.qr_r(HOST.from_host(A[:, columns] / scale[columns]))
     if (subspace := row_space(HOST, R, rounding * HOST.column_norms(R), R.shape[0])) is None:
-        return w
+        return None
     # Only the dependent columns can move. B is an orthonormal basis of their rows.
     dependent = list(subspace.dependent)
     columns, basis = columns[dependent], to_host(subspace.basis)[dependent]
@@ -46,8 +51,11 @@ def least_norm(A: Floats, rounding: float, ties: Segments, scale: Floats, w: Flo
     w, free = w.copy(), norm.is_free(least)
     if free.any() and len(B):
         least[free] = np.linalg.lstsq(B[:, free], target - B[:, ~free] @ least[~free])[0]
+        multipliers = (
+            multipliers + np.linalg.lstsq(B[:, free].T, (least - multipliers @ B)[free])[0]
+        )
     w[columns] = np.select([least <= norm.lower, least >= norm.upper], [low, high], least / scale)
-    return w
+    return w, float(np.abs(norm.best_against(multipliers @ B) - least).max())
 
 
 def _multipliers(A: Floats, c: Floats, penalty: Separable, start: Floats, slack: float) -> Floats:
