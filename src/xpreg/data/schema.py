@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from xpreg.backends import Array, Backend, Integers
+from xpreg.backends import Array, Backend, Integers, to_host
 from xpreg.data.levels import Column
 from xpreg.errors import InputError
 
@@ -25,6 +26,12 @@ def wider(first: str, second: str) -> str:
 def listing(names: Sequence[object], most: int = 12) -> str:
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def brief(numbers: Any, *, brackets: bool = False, most: int = 6) -> str:
+    values = np.atleast_1d(to_host(numbers))
+    shown = [f"{value:.6g}" for value in values[:most]] + ["..."] * (len(values) > most)
+    return f"[{', '.join(shown)}]" if brackets or len(values) > 1 else shown[0]
 
 
 def feature_names(columns: Sequence[Column] | None) -> tuple[str, ...] | None:

@@ -18,6 +18,7 @@ from xpreg.estimator.inputs import Inputs, on_host
 from xpreg.estimator.routing import routed, router
 from xpreg.losses import Squared
 from xpreg.solve import CrossValidation, Penalty, Problem
+from xpreg.solve.cross_validation import as_positions
 from xpreg.solve.factored import Factored
 from xpreg.solve.search import held_out_errors
 from xpreg.solve.splits import split_rows
@@ -174,7 +175,7 @@ class ElasticNetCV(_ElasticNetModel):
         bounds, rows = bounds_for(self.positive), self._open(inputs)
         problem = Problem.of(self.fit_intercept, 0.0, CrossValidation(2), bounds, False, Squared())
         pairs = check_cv(self.cv).split(inputs.X, y, **routed(self, params, "splitter"))
-        pairs = [tuple(np.arange(len(rows))[part] for part in pair) for pair in pairs]
+        pairs = as_positions(pairs, len(rows))
         with rows.scope(), threads.for_algebra(min(len(rows), rows.schema.n_features)):
             whole, splits = split_rows(rows, pairs, problem)
             grids = np.array([self._grid(whole, problem.penalty, ratio) for ratio in ratios])

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpreg.backends import Mask, to_host
+from xpreg.backends import Mask
 from xpreg.data import listing
+from xpreg.data.schema import brief
 from xpreg.result.report import Report
 
 if TYPE_CHECKING:
@@ -17,23 +18,23 @@ if TYPE_CHECKING:
 def one_line(fit: Fit) -> str:
     solution, share = fit.solution, "r2" if fit.loss.is_squared else "share_explained"
     facts: dict[str, object] = {"n_obs": fit.n_obs, "features": fit.schema.n_features}
-    facts |= {"rank": fit.rank, share: _brief(fit.diagnostics.share_explained())}
+    facts |= {"rank": fit.rank, share: brief(fit.diagnostics.share_explained())}
     penalty = solution.penalty
     if not (fit.loss.is_squared and penalty.is_zero):
-        facts |= {"loss": fit.loss, "alpha": _brief(penalty.alpha)}
+        facts |= {"loss": fit.loss, "alpha": brief(penalty.alpha)}
     if penalty.has_l1:
-        facts["l1"] = _brief(penalty.l1)
+        facts["l1"] = brief(penalty.l1)
     if penalty.has_bounds:
-        facts["bounds"] = f"({_brief(penalty.lower)}, {_brief(penalty.upper)})"
+        facts["bounds"] = f"({brief(penalty.lower)}, {brief(penalty.upper)})"
     if fit.solver == "Iterative":
         facts["solver"] = fit.solver
     if fit.n_dropped:
         facts["n_dropped"] = fit.n_dropped
     if not fit.converged:
         facts["converged"] = False
-    facts["intercept"] = _brief(solution.intercept)
+    facts["intercept"] = brief(solution.intercept)
     if fit.schema.single_target:
-        facts["coef"] = _brief(solution.coef[:, 0], brackets=True)
+        facts["coef"] = brief(solution.coef[:, 0], brackets=True)
     return f"Fit({', '.join(f'{name}={value}' for name, value in facts.items())})"
 
 
@@ -78,7 +79,7 @@ def _first_line(fit: Fit) -> str:
     if fit.rank is not None:
         line += f", rank {fit.rank}"
     if not np.isnan(share := fit.diagnostics.share_explained()).all():
-        line += f", {'R2' if squared else 'share of loss explained'} {_brief(share)}"
+        line += f", {'R2' if squared else 'share of loss explained'} {brief(share)}"
     return line
 
 
@@ -92,7 +93,7 @@ def _inference_lines(fit: Fit, level: float) -> list[str]:
     }
     criteria = {"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
     lines = [
-        ", ".join(f"{name} {_brief(value)}" for name, value in facts.items())
+        ", ".join(f"{name} {brief(value)}" for name, value in facts.items())
         for facts in (overall, criteria)
     ]
     return [*lines, f"{fit.covariance_estimate}, {100 * level:g}% intervals"]
@@ -110,9 +111,3 @@ def _notes(fit: Fit, identified: Mask) -> list[str]:
     elif fit.df_resid == 0:
         notes.append("No residual degrees of freedom, so no standard errors.")
     return notes
-
-
-def _brief(numbers: Any, *, brackets: bool = False, most: int = 6) -> str:
-    values = np.atleast_1d(to_host(numbers))
-    shown = [f"{value:.6g}" for value in values[:most]] + ["..."] * (len(values) > most)
-    return f"[{', '.join(shown)}]" if brackets or len(values) > 1 else shown[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -78,7 +78,7 @@ class CrossValidation:
     def labels_from_splitter(self, X: Any, y: Any, groups: Any, n_rows: int) -> Integers:
         try:
             given = self.folds if self._has_pairs else self.folds.split(X, y, groups)
-            pairs = [tuple(np.arange(n_rows)[part] for part in pair) for pair in given]
+            pairs = as_positions(given, n_rows)
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(f"The splitter cannot split these rows: {error}") from error
         if (labels := fold_labels(pairs, n_rows)) is None:
@@ -87,6 +87,12 @@ class CrossValidation:
                 "the training sets of all the others. xpreg.RidgeCV and LassoCV take any splitter."
             )
         return labels
+
+
+def as_positions(pairs: Iterable[Any], n_rows: int) -> list[tuple[Integers, Integers]]:
+    """A splitter's pairs (training, test), which may hold masks or count from the end."""
+    positions = np.arange(n_rows)
+    return [(positions[training], positions[test]) for training, test in pairs]
 
 
 def fold_labels(pairs: Sequence[tuple[Integers, ...]], n_rows: int) -> Integers | None:

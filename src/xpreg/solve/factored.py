@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from xpreg.arguments import require_moderate
 from xpreg.backends import HOST, Floats, Mask, to_host
 from xpreg.data import EPSILON
 from xpreg.factor import ColumnMoments, Factor, ReducedProblem
@@ -15,7 +14,7 @@ from xpreg.factor.noise import arithmetic_noise
 from xpreg.solve.penalty import Penalty
 from xpreg.solve.selection import Equations
 from xpreg.solve.spectrum import Spectrum
-from xpreg.solve.squares import Squares
+from xpreg.solve.squares import Squares, require_moderate_columns
 from xpreg.solve.system import System
 
 
@@ -63,9 +62,7 @@ class Factored(Squares):
             factor.R[1:, 1:] if self.fit_intercept else factor.rows_about(0 * factor.shift)[:, 1:]
         )
         norms = to_host(HOST.column_norms(HOST.from_host(rows)))
-        for name, own in (("X", norms[:d]), ("y", norms[d:])):
-            require_moderate(name, float(own.max(initial=0)))
-            require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
+        require_moderate_columns(norms, d)
         constant_parts = abs(to_host(factor.R)[0, 1:])
         return np.where(norms > self.rounding * constant_parts * self.fit_intercept, rows, 0.0)
 

@@ -14,6 +14,7 @@ from xpreg.arguments import require_flag, require_number
 from xpreg.backends import HOST, Floats
 from xpreg.data import Schema, listing, names
 from xpreg.data.alignment import row_labels
+from xpreg.data.schema import brief
 from xpreg.errors import InputError, InputTypeError
 
 #: One number for all, or an array with one for each.
@@ -148,11 +149,7 @@ def _differs(setting: Setting, neutral: float) -> bool:
 
 
 def _brief(setting: Setting) -> str:
-    if isinstance(setting, float):
-        return f"{setting:g}"
-    return (
-        f"[{', '.join([*(f'{value:g}' for value in setting[:6]), *['...'] * (len(setting) > 6)])}]"
-    )
+    return brief(setting, brackets=not isinstance(setting, float))
 
 
 def _is_several(value: Any) -> bool:

@@ -8,11 +8,19 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from xpreg.arguments import require_moderate
 from xpreg.backends import HOST, Floats
 from xpreg.factor import ColumnMoments
 from xpreg.solve import selection
 from xpreg.solve.penalty import Penalty
 from xpreg.solve.selection import Quadratic, Separable
+
+
+def require_moderate_columns(sizes: Floats, n_features: int) -> None:
+    """Of [X, y], whose squares must neither overflow nor vanish."""
+    for name, own in (("X", sizes[:n_features]), ("y", sizes[n_features:])):
+        require_moderate(name, float(own.max(initial=0)))
+        require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
 
 
 class Squares(ABC):

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpreg.arguments import require_moderate
 from xpreg.backends import HOST, Array, Backend, Floats, HostArray, Integers, to_host
 from xpreg.data import Source
 from xpreg.design import Block
 from xpreg.errors import ConvergenceError
 from xpreg.factor import ColumnMoments
 from xpreg.factor.noise import is_flat
+from xpreg.solve.squares import require_moderate_columns
 
 #: A column whose mean is so many standard deviations from zero is shifted.
 _FAR = 8.0
@@ -51,9 +51,7 @@ class Products:
         sizes = std if fit_intercept else np.hypot(std, shift + offset)
         # A square that underflowed leaves a spread of zero beside an offset that is not.
         seen = np.where(sizes > 0, sizes, abs(offset))
-        for name, own in (("X", seen[:d]), ("y", seen[d:])):
-            require_moderate(name, float(own.max()))
-            require_moderate(name, float(own.min(initial=1.0, where=own > 0)))
+        require_moderate_columns(seen, d)
         norms = math.sqrt(moments.total_weight) * sizes
         self.norms, self.target_norms = norms[:d], norms[d:]
         roundoff, means = np.asarray(source.schema.roundoff), abs(shift + offset)[:d]
@@ -86,6 +84,10 @@ class Products:
         products, sums, squares = self.about(self.source, coef, targets)
         self._last[:] = [] if targets is None else [coef.copy(), targets, squares]
         return products - self._centre[: len(coef), None] * sums, squares
+
+    def target_gradient(self, target: int, w: Floats) -> Floats:
+        """`gradient`, for one target's vector of slopes."""
+        return self.gradient(w[:, None], np.array([target]))[0][:, 0]
 
     def residual_squares(self, coef: Floats) -> Floats:
         """Of all targets. The pass that checked the slopes has usually measured them."""

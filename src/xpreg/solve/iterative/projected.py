@@ -31,17 +31,14 @@ _SLACK, _TIE_PASSES = 1e-3, 20_000
 def minimise(
     products: Products, target: int, penalty: Separable, start: Floats, most_gain: float = _OPTIMAL
 ) -> Floats:
-    def gradient(w: Floats) -> Floats:
-        return products.gradient(w[:, None], np.array([target]))[0][:, 0]
-
-    return _Descent(products, gradient, products.target_norms[target], penalty, start).run(
-        most_gain
-    )
+    gradient = functools.partial(products.target_gradient, target)
+    descent = _Descent(products, gradient, products.target_norms[target], penalty, start)
+    return descent.run(most_gain)
 
 
 def least_norm(products: Products, target: int, penalty: Separable, w: Floats) -> Floats:
     """Of the optima that tie with w, by the method of multipliers on the columns that can trade."""
-    gradient = products.gradient(w[:, None], np.array([target]))[0][:, 0]
+    gradient = products.target_gradient(target, w)
     size = size_of_terms(products.target_norms[target], products.norms, w)
     ties = penalty.ties(w, gradient, TIE * size * products.norms)
     columns, least = np.flatnonzero(ties.low < ties.high), w.copy()

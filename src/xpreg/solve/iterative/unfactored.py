@@ -84,7 +84,7 @@ class _Target:
         self.n_rows = products.moments.counts.n_obs
 
     def gradient(self, w: Floats) -> Floats:
-        return self._products.gradient(w[:, None], np.array([self._target]))[0][:, 0]
+        return self._products.target_gradient(self._target, w)
 
     def minimise_over(
         self, columns: Integers, penalty: Separable, start: Floats, *, is_last: bool
