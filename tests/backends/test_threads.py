@@ -1,5 +1,7 @@
+import contextvars
 import operator
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -87,6 +89,32 @@ def test_working_memory_has_room_for_every_thread(allow, uses_blas):
         lambda _: together.wait(), range(16), operator.add, 20 << 20, uses_blas=uses_blas
     )
     assert total == sum(range(16))
+
+
+@pytest.fixture
+def late_workers(allow, monkeypatch):
+    """No worker gets a core before the test ends, as on a busy machine."""
+    allow(2)
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ended.wait)
+        monkeypatch.setattr(threads._CORES, "pool", pool)
+        yield
+        ended.set()
+
+
+def test_a_worker_that_never_started_holds_nothing_of_the_pass(late_workers):
+    held, variable = [], contextvars.ContextVar("uploaded")
+
+    def one_pass():
+        rows, uploaded = np.arange(6.0), np.ones(1)
+        variable.set(uploaded)
+        total = threads.map_reduce(lambda i: rows[i : i + 2].copy(), [0, 2, 4], operator.add, 1)
+        held.extend(map(weakref.ref, (rows, uploaded, total)))
+        return total.tolist()
+
+    assert contextvars.copy_context().run(one_pass) == [6, 9]
+    assert [reference() is None for reference in held] == [True] * 3
 
 
 @pytest.mark.parametrize("count", [2, 32, 33, 1024, 1100])

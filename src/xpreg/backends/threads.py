@@ -160,15 +160,24 @@ def with_spare_threads(function: Callable[[int, int], None], most: int) -> None:
 
 
 def _share_out(relay: _Relay[Item, T], workers: int) -> T:
+    # A cancelled task stays in the pool's queue until a worker wakes. So tasks reach the pass,
+    # and with it the rows, only through this list, which is emptied at the end.
+    jobs = [(contextvars.copy_context(), relay.work) for _ in range(workers - 1)]
+
+    def take_job() -> None:
+        context, work = jobs.pop()
+        context.run(work)
+
     futures = []
     try:
         for _ in range(workers - 1):
-            futures.append(_CORES.pool.submit(contextvars.copy_context().run, relay.work))
+            futures.append(_CORES.pool.submit(take_job))
         relay.work()
     finally:
         relay.stop()
         # A worker that has not started by now has nothing left to do.
         failures = [future.exception() for future in futures if not future.cancel()]
+        jobs.clear()
     for failure in filter(None, failures):
         raise failure
     return relay.total()
