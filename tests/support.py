@@ -102,7 +102,10 @@ def _whole_numbers(values):
     return np.array(numbers, dtype=object).reshape(np.shape(values)), common
 
 
-def _eliminate(matrix, right):
+rational = np.vectorize(Fraction, otypes=[object])
+
+
+def eliminate(matrix, right):
     """A solution of a consistent positive semidefinite system, and its rank."""
     table = np.column_stack([matrix, right])
     pivots = []
@@ -126,11 +129,11 @@ def exact(X, y, weights=None, fit_intercept=True, alpha=0):
     means = sums[0, 1:] / sums[0, 0] * fit_intercept
     S = sums[1:, 1:] - np.outer(means, means) * sums[0, 0]
     A, b = S[:-1, :-1], S[:-1, -1]
-    coef, rank = _eliminate(A, b)
+    coef, rank = eliminate(A, b)
     if alpha:
-        coef = _eliminate(A + np.diag([Fraction(alpha)] * len(b)), b)[0]
+        coef = eliminate(A + np.diag([Fraction(alpha)] * len(b)), b)[0]
     elif rank < len(b):
-        coef = A @ _eliminate(A @ A, b)[0]
+        coef = A @ eliminate(A @ A, b)[0]
     rss = S[-1, -1] - 2 * coef @ b + coef @ A @ coef
     return Exact(coef.astype(float), float(means[-1] - means[:-1] @ coef), rank, float(rss))
 
