@@ -92,6 +92,33 @@ def test_a_large_column_of_noise_does_not_end_the_path(rng, solver, n, d, unit):
     assert_close(fit.coef[:2], [3, -2], 0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "folds", "solver"),
+    [
+        ("l1", 5, None),
+        ("l1", None, None),
+        ("l1", 5, xpreg.Iterative()),
+        ("alpha", 5, xpreg.Iterative()),
+    ],
+)
+def test_the_path_outlasts_many_columns_in_large_units(rng, name, folds, solver):
+    X = rng.normal(size=(40, 25))
+    y = 2 * X[:, 0] + X[:, 1] + 0.1 * rng.normal(size=40)
+    X[:, 1:] *= 1000
+    fit = xpreg.fit(X, y, solver=solver, **{name: CrossValidation(folds, 20)})
+    assert_close(fit.coef[:2], [2, 1e-3], 0.1)
+
+
+@pytest.mark.parametrize("solver", [None, xpreg.Iterative()])
+@pytest.mark.parametrize("d", [0, 3])
+def test_the_path_ends_above_a_last_bit(solver, d):
+    for rng in map(np.random.default_rng, range(20, 30)):
+        X = rng.normal(size=(100, d))
+        y = X @ [1, 2, 3][:d] + rng.normal(size=100)
+        X = np.c_[X, np.where(rng.random(100) < 0.5, 0.3, 0.1 + 0.2)]
+        assert not xpreg.fit(X, y, l1=CrossValidation(2, 5), solver=solver).path.coefs[:, -1].any()
+
+
 @pytest.mark.parametrize("folds", [None, 4])
 def test_each_target_gets_the_penalty_that_it_would_alone(rng, folds):
     X, y = few_signals(rng)

@@ -44,12 +44,17 @@ class ColumnMoments:
         shift, offset, std = backends.move((self.shift, self.offset, self.std), backend)
         return replace(self, shift=shift, offset=offset, std=std)
 
+    def flat_features(self, backend: Backend) -> Array:
+        """Whether each is constant, but for its last bit."""
+        schema = self.counts.schema
+        std, size = self.std[: schema.n_features], backend.xp.abs(self.means[: schema.n_features])
+        return is_flat(schema.roundoff_on(backend), std, size) | (std == 0)
+
     def standard_units(self, backend: Backend) -> Array:
         """Each feature's standard deviation. A constant has none, and is its own unit."""
-        xp, schema = backend.xp, self.counts.schema
-        std, size = self.std[: schema.n_features], xp.abs(self.means[: schema.n_features])
-        flat = is_flat(schema.roundoff_on(backend), std, size) | (std == 0)
-        return nonzero(backend, xp.where(flat, size, std))
+        xp, d = backend.xp, self.counts.schema.n_features
+        units = xp.where(self.flat_features(backend), xp.abs(self.means[:d]), self.std[:d])
+        return nonzero(backend, units)
 
     def merge(self, other: ColumnMoments) -> ColumnMoments:
         """With shares p and 1 − p: variance = (1 − p) v₁ + p v₂ + p (1 − p) (mean₂ − mean₁)²."""

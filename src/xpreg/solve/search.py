@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpreg.backends import Floats, to_host
+from xpreg.backends import HOST, Floats, Mask, to_host
 from xpreg.errors import GridEdgeWarning, warn
 from xpreg.solve.cross_validation import Search
 from xpreg.solve.factored import Factored
@@ -95,21 +95,31 @@ def _range(search: Search, penalty: Penalty, whole: Squares) -> tuple[float, flo
         largest, least = (values[0], values[-1]) if len(values) else (1.0, 1.0)
         return least**2 / _MARGIN, largest**2 * _MARGIN, True
     norms = whole.quadratic(0).norms / whole.scale(penalty)
-    norms = norms[norms > 0] if norms.any() else np.ones(1)
+    # Nor may a penalty be small enough to fit a column's last bit.
+    live = (norms > 0) & ~(whole.fit_intercept & to_host(whole.moments.flat_features(HOST)))
+    if not live.any():
+        return 1 / _MARGIN, _MARGIN, True
     if search.over == "l1":
-        return _l1_range(penalty, whole, norms)
-    # In a wide design the least columns matter only once the others have fitted every row.
-    least = norms.min() if whole.moments.counts.n_obs > 2 * len(norms) else np.median(norms)
-    return float(least) ** 2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
+        return _l1_range(penalty, whole, norms, live)
+    least = min(_lightest_needed(whole, norms[live]), float(np.median(norms[live])))
+    return least**2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
 
 
-def _l1_range(penalty: Penalty, whole: Squares, norms: Floats) -> tuple[float, float, bool]:
+def _lightest_needed(whole: Squares, norms: Floats) -> float:
+    """The least norm that matters: columns that are as many as the rows can fit them all."""
+    return float(np.sort(norms)[-whole.moments.counts.n_obs :][0])
+
+
+def _l1_range(
+    penalty: Penalty, whole: Squares, norms: Floats, live: Mask
+) -> tuple[float, float, bool]:
     """Down to where noise outweighs l1 in every column, or half as many slopes as rows are free."""
     largest, n_obs = whole.largest_l1(penalty) or 1.0, whole.moments.counts.n_obs
-    rounding = 1e-15 * largest * norms.min() / norms.max()
+    lightest = float(norms[live].min())
+    rounding = 1e-15 * largest * lightest / norms[live].max()
 
     def negligible(rss: Floats, df: int) -> float:
-        return max(rounding, _OF_NOISE * math.sqrt(rss.min() / df) * float(norms.min()))
+        return max(rounding, _OF_NOISE * math.sqrt(rss.min() / df) * lightest)
 
     if isinstance(whole, Factored) and n_obs > 2 * whole.n_features + 2:
         rss = to_host(whole.factor.R)[-1, 1 + whole.n_features :] ** 2
@@ -118,7 +128,9 @@ def _l1_range(penalty: Penalty, whole: Squares, norms: Floats) -> tuple[float, f
     path = whole.path([replace(penalty, l1=l1) for l1 in steps.tolist()])
     for l1, coef in zip(steps.tolist(), path, strict=True):
         if (n_slopes := int(np.count_nonzero(coef, axis=0).min())) > n_obs / 2:
-            return l1, largest, False
+            # Where those are in large units, lighter columns get their turn as much further down.
+            ratio = _lightest_needed(whole, norms[live]) / np.median(norms[coef.any(axis=1)])
+            return l1 * min(1.0, 2 * float(ratio)), largest, False
         if l1 <= negligible(whole.errors(whole, coef), n_obs - n_slopes):
             break
     return l1, largest, True

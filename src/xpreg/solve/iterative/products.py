@@ -17,7 +17,6 @@ from xpreg.data import Source
 from xpreg.design import Block
 from xpreg.errors import ConvergenceError
 from xpreg.factor import ColumnMoments
-from xpreg.factor.noise import is_flat
 from xpreg.solve.squares import require_moderate_columns
 
 #: A column whose mean is so many standard deviations from zero is shifted.
@@ -55,9 +54,7 @@ class Products:
         norms = math.sqrt(moments.total_weight) * sizes
         self.norms, self.target_norms = norms[:d], norms[d:]
         roundoff, means = np.asarray(source.schema.roundoff), abs(shift + offset)[:d]
-        self._flat = fit_intercept & to_host(
-            is_flat(*map(HOST.from_host, (roundoff, std[:d], means)))
-        )
+        self._flat = fit_intercept & to_host(moments.flat_features(HOST))
         #: The share of each column that may be the rounding of its stored values.
         self.noise = np.where(self._flat, 0.0, roundoff * np.hypot(std[:d], means) / sizes[:d])
         #: The last pass's slopes, targets and rss.
