@@ -110,7 +110,8 @@ class ClosedForm(Solver):
             return None
         if not optimum.can_be_refined or not (self.refine or refine.is_worthwhile(source, optimum)):
             return None
-        return refine.refine(source.recoded(optimum.reduced.factor.schema.columns), optimum)
+        refined = refine.refine(source.recoded(optimum.reduced.factor.schema.columns), optimum)
+        return refined if refined and optimum.is_near_its_face(to_host(refined.coef)) else None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpreg.backends import Array, Backend, Floats, Operand, threads
+from xpreg.backends import Array, Backend, Floats, Operand, threads, to_host
 from xpreg.factor import ReducedProblem
 from xpreg.solve.factored import Factored
 from xpreg.solve.penalty import Penalty
@@ -19,6 +19,8 @@ from xpreg.solve.system import System
 
 #: More free slopes than these and than rows would make a system far larger than the factor.
 _FEW_FREE = 500
+#: The share of the fitted values' terms by which rounding may take a slope past a kink.
+_OFF_FACE = 1e-13
 
 
 class Estimate(NamedTuple):
@@ -74,6 +76,14 @@ class Optimum:
         """Newton's step, for each target's column of `gradient`."""
         steps = [system.apply_inverse(system.of_targets(gradient)) for system in self._systems]
         return _in_order(self._systems, steps)
+
+    def is_near_its_face(self, coef: Floats) -> bool:
+        """Where rounding chose the face, the exact solution of its equations may lie far off it."""
+        if self.face is None:
+            return True
+        norms = to_host(self.reduced.norms)[:, None]
+        beyond, terms = norms * (coef - self.face.clip(coef)), norms * coef
+        return bool((abs(beyond) <= _OFF_FACE * abs(terms).max(axis=0, initial=0)).all())
 
     def on_its_face(self, coef: Floats) -> Floats:
         """A refined slope may pass a kink by a rounding error."""

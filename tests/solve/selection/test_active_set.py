@@ -1,7 +1,5 @@
 """L1 and bounds against exact arithmetic, SciPy and scikit-learn."""
 
-from fractions import Fraction
-
 import numpy as np
 import pytest
 from scipy import optimize
@@ -11,10 +9,12 @@ from tests.support import (
     assert_close,
     assert_optimal,
     conditioned,
+    eliminate,
     exact,
     fit_and_passes,
     in_batches,
     noisy_plane,
+    rational,
 )
 from xpreg.errors import InferenceError, InputError
 
@@ -74,15 +74,11 @@ def test_the_free_slopes_have_every_digit(rng, condition):
     X, y = conditioned(rng, 60, 6, condition, noise=1 / condition)
     l1 = 1e-3 / condition**2
     fit = xpreg.fit(X, y, l1=l1, bounds=(None, 1.5), fit_intercept=False)
-    free, rational = (fit.coef != 0) & (fit.coef < 1.5), np.vectorize(Fraction, otypes=[object])
+    free = (fit.coef != 0) & (fit.coef < 1.5)
     A, c = rational(X[:, free]), rational(y) - rational(X[:, ~free]) @ rational(fit.coef[~free])
-    table = np.c_[A.T @ A, A.T @ c - rational(l1 * np.sign(fit.coef[free]))]
-    for j in range(len(table)):
-        row = table[j] / table[j, j]
-        table -= np.outer(table[:, j], row)
-        table[j] = row
+    expected = eliminate(A.T @ A, A.T @ c - rational(l1 * np.sign(fit.coef[free])))[0]
     assert free.any()
-    assert_close(fit.coef[free], table[:, -1].astype(float), 1e-15)
+    assert_close(fit.coef[free], expected.astype(float), 1e-15)
     assert_optimal(fit, X, y)
 
 
@@ -119,13 +115,8 @@ def test_wide_bounds_that_do_not_bind_leave_the_least_norm(rng):
 
 def least_norm_in_fractions(X, y):
     """Xᵀ (X Xᵀ)⁻¹ y, by elimination."""
-    A = np.vectorize(Fraction, otypes=[object])(np.c_[X, y])
-    system = np.c_[A[:, :-1] @ A[:, :-1].T, A[:, -1]]
-    for i in range(len(system)):
-        row = system[i] / system[i, i]
-        system -= np.outer(system[:, i], row)
-        system[i] = row
-    return (system[:, -1] @ A[:, :-1]).astype(float)
+    A = rational(X)
+    return (eliminate(A @ A.T, rational(y))[0] @ A).astype(float)
 
 
 @pytest.mark.parametrize("decades", [4, 6, 9, 12])
@@ -143,6 +134,24 @@ def test_ties_in_mixed_units_get_the_least_norm_or_a_refusal(decades, seed):
         else:
             most = min(1e-6, 1e-14 * 10**decades) * abs(expected).max()
             assert abs(coef - expected[order]).max() <= most
+
+
+def test_dependent_counts_do_not_take_turns_without_end():
+    """In these rows, a free column is spanned only with one that then does not enter."""
+    rows = """
+    000030000000000000002000006 000030000000000000002000000 000000000000001200000000003
+    300000000000000000000000000 001000000000000000000000033 000000000001000000000002001
+    200033103002030200020123008 000000000000000000000000001 003000020000000000003000235
+    000030000000000000200000003 000000000212001000000000005 130010000000020010000100003
+    003200000000000030220000005 000100000220100000300002036 000000000000000000000000000
+    000000000000000000000000000 020300003000000002002000004 330000030000001012000000006
+    000000010000000000000010002 000000000100100032000300206
+    """
+    counts = np.array([list(row) for row in rows.split()]).astype(float)
+    first = [75, 75, 2, 78, 71, 1, 2, 15, 50, 95, 5, 13, 49, 48, 36, 66, 52, 92, 41, 31]
+    X, y = np.c_[first, counts[:, :-1]], counts[:, -1]
+    fit = xpreg.fit(X, y, bounds=(0, None), fit_intercept=False, solver=xpreg.Iterative())
+    assert_close(fit.rss, optimize.nnls(X, y)[1] ** 2, 1e-10)
 
 
 def test_a_full_set_of_dummies_is_centred_between_its_medians():

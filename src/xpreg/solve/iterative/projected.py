@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpreg.backends import Floats
+from xpreg.errors import ConvergenceError
 from xpreg.solve.iterative.conjugate_gradients import conjugate_gradients
 from xpreg.solve.iterative.products import Budget, Products
 from xpreg.solve.iterative.ridge import dependent_columns
@@ -40,11 +41,19 @@ def least_norm(products: Products, target: int, penalty: Separable, w: Floats) -
     """Of the optima that tie with w, by the method of multipliers on the columns that can trade."""
     gradient = products.target_gradient(target, w)
     size = size_of_terms(products.target_norms[target], products.norms, w)
-    ties = penalty.ties(w, gradient, TIE * size * products.norms)
+    tolerance, budget = TIE * size * products.norms, Budget(_TIE_PASSES)
+    faint = np.flatnonzero(
+        penalty.is_faint(w, tolerance) & penalty.is_undecided(w, gradient, tolerance)
+    )
+    if len(faint) > 1 and dependent_columns(products.over(faint, budget)).any():
+        raise ConvergenceError(
+            "The penalty is so small beside some dependent columns that without a factor rounding "
+            "would decide their slopes. Rescale or drop them, or use a larger penalty."
+        )
+    ties = penalty.ties(w, gradient, tolerance)
     columns, least = np.flatnonzero(ties.low < ties.high), w.copy()
     if penalty.ridge.any() or len(columns) < 2:
         return w
-    budget = Budget(_TIE_PASSES)
     columns = columns[dependent_columns(products.over(columns, budget))]
     if len(columns) < 2:
         return w

@@ -1,6 +1,6 @@
 """Least squares with an L1 penalty or bounds. The vectors are small, and stay on the host."""
 
-from xpreg.solve.selection.active_set import Equations
+from xpreg.solve.selection.equations import Equations
 from xpreg.solve.selection.separable import Separable
 from xpreg.solve.selection.working_set import Quadratic, minimise
 

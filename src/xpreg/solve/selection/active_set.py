@@ -8,30 +8,30 @@ docs/numerics.md.
 
 from __future__ import annotations
 
-import copy
-import functools
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpreg.backends import Floats, Integers, Mask
 from xpreg.data import EPSILON
-from xpreg.errors import ConvergenceError, InputError
+from xpreg.errors import ConvergenceError
 from xpreg.solve.selection import dual
-from xpreg.solve.selection.faces import Cholesky, Face, Overfull, PivotedQR, Step, Woodbury
+from xpreg.solve.selection.faces import Step
 from xpreg.solve.selection.separable import Segments, Separable
+
+if TYPE_CHECKING:
+    from xpreg.solve.selection.equations import Equations
 
 #: So many slopes may enter at once, or as many as are free.
 _LEAST_ENTERING = 64
 #: In units of ε: the noise of a unit column's gradient over ‖r‖, and of the fitted values.
 _GRADIENT_NOISE, _FITTED_NOISE = 8, 64
 #: A slope this near a kink, beside `size_of_terms`, is tried on it.
-_NEAR = 1e-8
+NEAR = 1e-8
 #: A gain this near zero, beside `size_of_terms`, may be a tie.
 TIE = 1e-11
-#: Beside the largest of tied slopes: the most that one moves to reach a kink, and their error.
-_TIED_NEAR, _MOST_TIED_ERROR = 1e-10, 1e-6
 _MOST_POLISHES = 8
 
 
@@ -40,92 +40,7 @@ def size_of_terms(target_norm: float, norms: Floats, w: Floats) -> float:
     return target_norm + math.sqrt(np.sum((norms * w) ** 2))
 
 
-class Equations:
-    """A's columns are known to a relative `rounding`. It keeps what one solve can give the next."""
-
-    knows_uniqueness = True
-
-    def __init__(self, A: Floats, c: Floats, rounding: float) -> None:
-        A = np.asfortranarray(A)  # Steps take columns.
-        self.A, self.c, self.rounding = A, c, rounding
-        self.norms: Floats = np.sqrt(np.einsum("ij,ij->j", A, A))
-        self.target_norm = math.sqrt(c @ c)
-        self.n_rows = len(A)
-        self._gram = functools.cache(lambda: A.T @ A)
-        self._last: tuple[Integers, Floats, Face] | None = None
-
-    def for_target(self, c: Floats) -> Equations:
-        """It shares A's Gram matrix."""
-        other = copy.copy(self)
-        other.c, other.target_norm = c, math.sqrt(c @ c)
-        return other
-
-    def face(self, columns: Integers, ridge: Floats) -> Face:
-        last = self._last
-        if last is None or not (np.array_equal(last[0], columns) and (last[1] == ridge).all()):
-            last = self._last = columns, ridge, self._factor(columns, ridge)
-        return last[2]
-
-    def _factor(self, columns: Integers, ridge: Floats) -> Face:
-        if len(columns) == self.n_rows + 1 and not ridge.any() and self._last is not None:
-            # Near an exact fit, each slope that enters must push out another.
-            others, of_others, cholesky = self._last
-            new = np.flatnonzero(~np.isin(columns, others, kind="table"))
-            spans = len(others) == self.n_rows and not of_others.any()
-            if spans and len(new) == 1 and isinstance(cholesky, Cholesky):
-                return Overfull(cholesky, self.A[:, columns], int(new[0]))
-        face: Face | None = None
-        if len(columns) > self.n_rows and ridge.all():
-            face = Woodbury.of(self.A[:, columns], ridge)
-        elif len(columns) <= self.n_rows:
-            if self.A.shape[1] > 4 * self.n_rows:
-                hessian = (B := self.A[:, columns]).T @ B
-            else:
-                hessian = self._gram().take(columns, axis=0).take(columns, axis=1)
-            hessian.flat[:: len(columns) + 1] += ridge
-            face = Cholesky.of(hessian)
-        return face or PivotedQR(self.A[:, columns], ridge, self.rounding)
-
-    # As a `Quadratic`
-
-    def gradient(self, w: Floats) -> Floats:
-        support = np.flatnonzero(w)
-        fitted = self.A[:, support] @ w[support] if 8 * len(support) < len(w) else self.A @ w
-        return (fitted - self.c) @ self.A
-
-    def minimise_over(
-        self, columns: Integers, penalty: Separable, start: Floats, *, is_last: bool
-    ) -> Floats:
-        own = self
-        if len(columns) < len(self.norms):
-            own = Equations(self.A[:, columns], self.c, self.rounding)
-        search = _Search(own, penalty, np.where(own.norms > 0, penalty.clip(start), penalty.rest))
-        search.run()
-        wanted = (is_last or search.is_singular) and not penalty.ridge.any()
-        ties, self.knows_uniqueness = search.ties() if wanted else None, True
-        found = ties and dual.least_norm(own.A, own.rounding, ties, penalty.scale, search.w)
-        if not found:
-            return search.with_exact_kinks()
-        least, error = found
-        largest = float(abs(penalty.scale * least).max())
-        (search := _Search(own, penalty, least.copy())).run()
-        # Under the least norm, a column in small units has a small slope that is no rounding.
-        w = search.with_exact_kinks(most_change=_TIED_NEAR * largest)
-        # Where the penalty has fallen, the tie was only near, and w has left it for the optimum.
-        if penalty.value(w) >= (1 - TIE) * penalty.value(least):
-            error = max(error, float(abs(penalty.scale * (w - least)).max()))
-        # Slopes that explain nothing are rounding in any case.
-        explains = abs(own.norms * w).max() > _NEAR * own.target_norm
-        self.knows_uniqueness = not explains or error <= _MOST_TIED_ERROR * largest
-        if is_last and not self.knows_uniqueness:
-            raise InputError(
-                "Many slopes fit equally well, and their columns differ so much in size that "
-                "rounding would decide among them. Rescale the columns, or add a ridge penalty."
-            )
-        return w
-
-
-class _Search:
+class Search:
     def __init__(self, equations: Equations, penalty: Separable, w: Floats) -> None:
         self._equations, self._penalty, self.w = equations, penalty, w
         # Updated with each step, r stays orthogonal to the free columns however w is rounded.
@@ -197,7 +112,6 @@ class _Search:
         """False where the entering slopes would change nothing but rounding."""
         equations, ridge, w = self._equations, self._penalty.ridge, self.w
         gradient, is_new = gradient + segments.pull, entering.any()
-        free, held = free.copy(), self._held.copy()
         noise = (
             4
             * equations.rounding
@@ -209,8 +123,7 @@ class _Search:
             pull = segments.pull[columns] + ridge[columns] * w[columns]
             step = face.step(gradient[columns], self._residual, pull, noise)
             idle = columns[step.idle]
-            held[idle[free[idle]]] = True
-            free[idle] = entering[idle] = False
+            entering[idle] = False
             # Some would move against their gain. At least one does not, but for rounding.
             against = entering[columns] & (np.where(rises[columns], 1, -1) * step.direction < 0)
             entering[columns[against]] = False
@@ -224,7 +137,9 @@ class _Search:
             share = (norms / np.sqrt(norms**2 + ridge[entering])).min()
             if length <= share * self._fitted_noise():
                 return False
-        self._held = held & ~entering
+        # Only the last face counts: a column that left may have been needed to span an idle one.
+        self._held[idle[free[idle]]] = True
+        self._held &= ~entering
         whole = self._move(columns, step, gradient[columns], segments.take(columns))
         self._error = face.contraction * length if whole else math.inf
         self._polishes *= whole and not is_new
@@ -259,10 +174,18 @@ class _Search:
 
     # At the optimum
 
+    def _tolerance(self) -> Floats:
+        return TIE * self._size() * self._equations.norms
+
+    def faint(self) -> Mask:
+        return self._penalty.is_faint(self.w, self._tolerance())
+
+    def undecided(self) -> Mask:
+        return self._penalty.is_undecided(self.w, self._gradient(), self._tolerance())
+
     def ties(self) -> Segments | None:
         """The intervals that hold every optimum. None where this is plainly the only one."""
-        tolerance = TIE * self._size() * self._equations.norms
-        ties = self._penalty.ties(self.w, self._gradient(), tolerance)
+        ties = self._penalty.ties(self.w, self._gradient(), self._tolerance())
         at_kinks = (ties.low < ties.high) & ~self._penalty.is_free(self.w)
         return ties if self.is_singular or at_kinks.any() else None
 
@@ -271,12 +194,12 @@ class _Search:
         equations, penalty, w = self._equations, self._penalty, self.w
         kinks = penalty.nearest_kinks(w)
         distances = abs(w - kinks) * self._norms
-        for reach in (_NEAR * self._size(), self._fitted_noise()):
+        for reach in (NEAR * self._size(), self._fitted_noise()):
             if not (near := (distances > 0) & (distances <= reach)).any():
                 break
             lower, upper = (np.where(near, kinks, end) for end in (penalty.lower, penalty.upper))
             pinned = penalty._replace(lower=lower, upper=upper)
-            (other := _Search(equations, pinned, np.where(near, kinks, w))).run()
+            (other := Search(equations, pinned, np.where(near, kinks, w))).run()
             moved, change = equations.A @ (other.w - w), other.w - w
             # Under a huge ridge penalty every slope is small, and none is rounding.
             shrunk = (penalty.ridge * change) @ (change * (1 + penalty.ridge / self._norms**2))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xpreg.backends import HOST, Floats, to_host
+from xpreg.backends import HOST, Floats, Integers, to_host
 from xpreg.factor.subspace import row_space
 from xpreg.solve.selection.separable import Segments, Separable
 
@@ -22,6 +22,21 @@ def with_ridge(A: Floats, c: Floats, penalty: Separable, residual: Floats) -> Fl
     return penalty.best_against(_multipliers(A, c, penalty, residual, 1.0) @ A)
 
 
+def dependencies(
+    A: Floats, rounding: float, columns: Integers, scale: Floats
+) -> tuple[Integers, Floats]:
+    """Those of `columns` that can trade slopes, and an orthonormal basis of their scaled rows."""
+    subspace = None
+    if len(columns) > 1:
+        R = HOST.qr_r(HOST.from_host(A[:, columns] / scale[columns]))
+        subspace = row_space(HOST, R, rounding * HOST.column_norms(R), R.shape[0])
+    if subspace is None:
+        return columns[:0], np.zeros((0, 0))
+    dependent = list(subspace.dependent)
+    basis = to_host(subspace.basis)[dependent]
+    return columns[dependent], np.linalg.qr(basis[:, basis.any(axis=0)])[0].T
+
+
 def least_norm(
     A: Floats, rounding: float, ties: Segments, scale: Floats, w: Floats
 ) -> tuple[Floats, float] | None:
@@ -29,16 +44,10 @@ def least_norm(
 
     With it comes how far scale · v is from what its multipliers give, which at the least is zero.
     """
-    columns = np.flatnonzero(ties.low < ties.high)
-    if len(columns) < 2:
+    columns, B = dependencies(A, rounding, np.flatnonzero(ties.low < ties.high), scale)
+    if not len(columns):
         return None
-    R = HOST.qr_r(HOST.from_host(A[:, columns] / scale[columns]))
-    if (subspace := row_space(HOST, R, rounding * HOST.column_norms(R), R.shape[0])) is None:
-        return None
-    # Only the dependent columns can move. B is an orthonormal basis of their rows.
-    dependent = list(subspace.dependent)
-    columns, basis = columns[dependent], to_host(subspace.basis)[dependent]
-    B, scale = np.linalg.qr(basis[:, basis.any(axis=0)])[0].T, scale[columns]
+    scale = scale[columns]
     ones, low, high = np.ones(len(columns)), ties.low[columns], ties.high[columns]
     norm = Separable(ones, 0 * ones, low * scale, high * scale, ones)
     multipliers = target = B @ (w[columns] * scale)

@@ -10,6 +10,9 @@ import numpy as np
 from xpreg.backends import Floats, Integers, Mask
 from xpreg.solve.penalty import Penalty
 
+#: A penalty within this factor of the tolerance cannot tell a tie from a small loss.
+_FAINT = 100.0
+
 
 class Segments(NamedTuple):
     """For each slope, an interval on which |w| is linear, and the L1 term's derivative there."""
@@ -43,6 +46,14 @@ class Separable(NamedTuple):
 
     def take(self, columns: Integers) -> Separable:
         return Separable(*(part[columns] for part in self))
+
+    def times(self, factor: float) -> Separable:
+        return self._replace(ridge=factor * self.ridge, l1=factor * self.l1)
+
+    def in_own_units(self) -> Separable:
+        """As a function of scale · w."""
+        ridge, l1, lower, upper, scale = self
+        return Separable(ridge / scale**2, l1 / scale, lower * scale, upper * scale, scale**0)
 
     def clip(self, w: Floats) -> Floats:
         return np.minimum(np.maximum(w, self.lower), self.upper)
@@ -84,6 +95,17 @@ class Separable(NamedTuple):
         rises, falls = (live & (free | (gain >= -tolerance)) for gain in self.gains(w, gradient))
         low, high, pull = self.segments(w, rises)
         return Segments(np.where(falls, low, w), np.where(rises, high, w), pull)
+
+    def is_faint(self, w: Floats, tolerance: Floats) -> Mask:
+        """Whether each slope's penalty has a gradient, but hardly more than `tolerance`."""
+        pull = self.l1 + self.ridge / self.scale * abs(self.scale * w).max(initial=0)
+        faint: Mask = (pull > 0) & (pull < _FAINT * tolerance)
+        return faint
+
+    def is_undecided(self, w: Floats, gradient: Floats, tolerance: Floats) -> Mask:
+        """Whether each slope could move one way, at a loss of no more than `tolerance`."""
+        gains = np.maximum(*self.gains(w, gradient))
+        return (tolerance > 0) & (self.is_free(w) | (gains >= -tolerance))
 
     def nearest_kinks(self, w: Floats) -> Floats:
         kinks = np.array([self.lower, self.upper, np.where(self.l1 > 0, self.rest, math.inf)])

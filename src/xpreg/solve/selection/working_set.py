@@ -92,7 +92,9 @@ def _with_least_norm(error: Quadratic, penalty: Separable, w: Floats, gradient: 
     low, high, _ = penalty.ties(w, gradient, tolerance)
     movable = low < high
     others = (movable & ((w == 0) | ~penalty.is_free(w))).any()
-    if not penalty.ridge.any() and (others or not error.knows_uniqueness):
+    if is_faint := penalty.is_faint(w, tolerance).any():
+        movable = penalty.is_undecided(w, gradient, tolerance)
+    if is_faint or (not penalty.ridge.any() and (others or not error.knows_uniqueness)):
         columns = np.flatnonzero(movable | (w != 0))
         w[columns] = error.minimise_over(columns, penalty.take(columns), w[columns], is_last=True)
     return w
