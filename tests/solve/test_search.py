@@ -109,6 +109,15 @@ def test_the_path_outlasts_many_columns_in_large_units(rng, name, folds, solver)
     assert_close(fit.coef[:2], [2, 1e-3], 0.1)
 
 
+@pytest.mark.parametrize("name", ["l1", "alpha"])
+def test_under_bounds_more_large_columns_than_rows_leave_a_residual(rng, name):
+    X = rng.normal(size=(40, 45))
+    y = 3 * X[:, :2].sum(axis=1) + 0.1 * rng.normal(size=40)
+    X[:, 2:] *= 1e6
+    fit = xpreg.fit(X, y, bounds=(0, None), **{name: CrossValidation(5, 30)})
+    assert_close(fit.coef[:2], [3, 3], 0.05)
+
+
 @pytest.mark.parametrize("solver", [None, xpreg.Iterative()])
 @pytest.mark.parametrize("d", [0, 3])
 def test_the_path_ends_above_a_last_bit(solver, d):

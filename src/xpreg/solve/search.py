@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpreg.backends import HOST, Floats, Mask, to_host
+from xpreg.backends import HOST, Floats, to_host
 from xpreg.errors import GridEdgeWarning, warn
 from xpreg.solve.cross_validation import Search
 from xpreg.solve.factored import Factored
@@ -93,30 +93,38 @@ def _range(search: Search, penalty: Penalty, whole: Squares) -> tuple[float, flo
         if reduced.rank < len(values):  # A penalty as small as the rounding would fit it.
             values = Spectrum.within(reduced, reduced.resolved).singular_values
         largest, least = (values[0], values[-1]) if len(values) else (1.0, 1.0)
+        if penalty.has_bounds:
+            least = _live_norms(penalty, whole).min(initial=least)
         return least**2 / _MARGIN, largest**2 * _MARGIN, True
-    norms = whole.quadratic(0).norms / whole.scale(penalty)
-    # Nor may a penalty be small enough to fit a column's last bit.
-    live = (norms > 0) & ~(whole.fit_intercept & to_host(whole.moments.flat_features(HOST)))
-    if not live.any():
+    if not len(norms := _live_norms(penalty, whole)):
         return 1 / _MARGIN, _MARGIN, True
     if search.over == "l1":
-        return _l1_range(penalty, whole, norms, live)
-    least = min(_lightest_needed(whole, norms[live]), float(np.median(norms[live])))
+        return _l1_range(penalty, whole, norms)
+    least = min(_lightest_needed(penalty, whole, norms), float(np.median(norms)))
     return least**2 * _DEPTH, float(norms.max()) ** 2 * _MARGIN, False
 
 
-def _lightest_needed(whole: Squares, norms: Floats) -> float:
-    """The least norm that matters: columns that are as many as the rows can fit them all."""
-    return float(np.sort(norms)[-whole.moments.counts.n_obs :][0])
+def _norms(penalty: Penalty, whole: Squares) -> Floats:
+    return whole.quadratic(0).norms / whole.scale(penalty)
 
 
-def _l1_range(
-    penalty: Penalty, whole: Squares, norms: Floats, live: Mask
-) -> tuple[float, float, bool]:
+def _live_norms(penalty: Penalty, whole: Squares) -> Floats:
+    """Less those of constants. No penalty may be so small as to fit their last bits."""
+    norms, flat = _norms(penalty, whole), to_host(whole.moments.flat_features(HOST))
+    return norms[(norms > 0) & ~(whole.fit_intercept & flat)]
+
+
+def _lightest_needed(penalty: Penalty, whole: Squares, norms: Floats) -> float:
+    """The least norm that matters. Without bounds, as many columns as rows can fit them all."""
+    count = len(norms) if penalty.has_bounds else whole.moments.counts.n_obs
+    return float(np.sort(norms)[-count:][0])
+
+
+def _l1_range(penalty: Penalty, whole: Squares, norms: Floats) -> tuple[float, float, bool]:
     """Down to where noise outweighs l1 in every column, or half as many slopes as rows are free."""
     largest, n_obs = whole.largest_l1(penalty) or 1.0, whole.moments.counts.n_obs
-    lightest = float(norms[live].min())
-    rounding = 1e-15 * largest * lightest / norms[live].max()
+    lightest = float(norms.min())
+    rounding = 1e-15 * largest * lightest / norms.max()
 
     def negligible(rss: Floats, df: int) -> float:
         return max(rounding, _OF_NOISE * math.sqrt(rss.min() / df) * lightest)
@@ -129,8 +137,9 @@ def _l1_range(
     for l1, coef in zip(steps.tolist(), path, strict=True):
         if (n_slopes := int(np.count_nonzero(coef, axis=0).min())) > n_obs / 2:
             # Where those are in large units, lighter columns get their turn as much further down.
-            ratio = _lightest_needed(whole, norms[live]) / np.median(norms[coef.any(axis=1)])
-            return l1 * min(1.0, 2 * float(ratio)), largest, False
+            of_free = float(np.median(_norms(penalty, whole)[coef.any(axis=1)]))
+            ratio = _lightest_needed(penalty, whole, norms) / of_free
+            return l1 * min(1.0, 2 * ratio), largest, False
         if l1 <= negligible(whole.errors(whole, coef), n_obs - n_slopes):
             break
     return l1, largest, True

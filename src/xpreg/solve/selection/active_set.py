@@ -174,8 +174,8 @@ class Search:
 
     # At the optimum
 
-    def _tolerance(self) -> Floats:
-        return TIE * self._size() * self._equations.norms
+    def _tolerance(self, tie: float = TIE) -> Floats:
+        return tie * self._size() * self._equations.norms
 
     def faint(self) -> Mask:
         return self._penalty.is_faint(self.w, self._tolerance())
@@ -183,9 +183,9 @@ class Search:
     def undecided(self) -> Mask:
         return self._penalty.is_undecided(self.w, self._gradient(), self._tolerance())
 
-    def ties(self) -> Segments | None:
+    def ties(self, tie: float) -> Segments | None:
         """The intervals that hold every optimum. None where this is plainly the only one."""
-        ties = self._penalty.ties(self.w, self._gradient(), self._tolerance())
+        ties = self._penalty.ties(self.w, self._gradient(), self._tolerance(tie))
         at_kinks = (ties.low < ties.high) & ~self._penalty.is_free(self.w)
         return ties if self.is_singular or at_kinks.any() else None
 

@@ -25,7 +25,7 @@ def with_ridge(A: Floats, c: Floats, penalty: Separable, residual: Floats) -> Fl
 def dependencies(
     A: Floats, rounding: float, columns: Integers, scale: Floats
 ) -> tuple[Integers, Floats]:
-    """Those of `columns` that can trade slopes, and an orthonormal basis of their scaled rows."""
+    """Those of `columns` that can trade slopes, and a basis of their scaled rows, as columns."""
     subspace = None
     if len(columns) > 1:
         R = HOST.qr_r(HOST.from_host(A[:, columns] / scale[columns]))
@@ -33,8 +33,21 @@ def dependencies(
     if subspace is None:
         return columns[:0], np.zeros((0, 0))
     dependent = list(subspace.dependent)
-    basis = to_host(subspace.basis)[dependent]
-    return columns[dependent], np.linalg.qr(basis[:, basis.any(axis=0)])[0].T
+    return columns[dependent], to_host(subspace.basis)[dependent]
+
+
+def orthonormal_rows(basis: Floats) -> Floats:
+    return np.linalg.qr(basis[:, basis.any(axis=0)])[0].T
+
+
+def unrelated_sets(basis: Floats) -> list[Integers]:
+    """The basis's rows, in sets that share none of its vectors."""
+    from scipy.sparse import block_array, csgraph, csr_array
+
+    links = csr_array(basis != 0)
+    graph = block_array([[None, links], [links.T, None]])
+    labels = csgraph.connected_components(graph, directed=False)[1][: len(basis)]
+    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 
 def least_norm(
@@ -44,10 +57,10 @@ def least_norm(
 
     With it comes how far scale · v is from what its multipliers give, which at the least is zero.
     """
-    columns, B = dependencies(A, rounding, np.flatnonzero(ties.low < ties.high), scale)
+    columns, basis = dependencies(A, rounding, np.flatnonzero(ties.low < ties.high), scale)
     if not len(columns):
         return None
-    scale = scale[columns]
+    B, scale = orthonormal_rows(basis), scale[columns]
     ones, low, high = np.ones(len(columns)), ties.low[columns], ties.high[columns]
     norm = Separable(ones, 0 * ones, low * scale, high * scale, ones)
     multipliers = target = B @ (w[columns] * scale)

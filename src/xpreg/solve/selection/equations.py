@@ -17,8 +17,12 @@ from xpreg.solve.selection.separable import Separable
 
 #: Beside the largest of tied slopes: the most that one moves to reach a kink, and their error.
 _TIED_NEAR, _MOST_TIED_ERROR = 1e-10, 1e-6
+#: What stands for `TIE` where that took a small loss for none.
+_LEAST_TIE = 1e-13
 #: A faint penalty's gradient is raised to these shares of the slopes. Small slopes need the least.
 _SLACKS = (1e-4, 1e-4, 1e-6, 1e-6, 1e-6, 1e-8, 1e-8, 1e-10, 1e-10, 1e-12, 1e-12)
+#: Under this share the penalty is faint again, and may only let in slopes as small.
+_LEAST_RELIABLE = 1e-8
 #: The relative error of a row space's basis, and the most that it may cost the fitted values.
 _OF_BASIS, _MOST_MOVED = 1e-12, 1e-10
 
@@ -98,8 +102,10 @@ class Equations:
 
     # Among slopes that fit equally well. Each gives them with their error, beside the largest.
 
-    def least_norm(self, search: Search, penalty: Separable, wanted: bool) -> tuple[Floats, float]:
-        ties = search.ties() if wanted and not penalty.ridge.any() else None
+    def least_norm(
+        self, search: Search, penalty: Separable, wanted: bool, tie: float = TIE
+    ) -> tuple[Floats, float]:
+        ties = search.ties(tie) if wanted and not penalty.ridge.any() else None
         found = ties and dual.least_norm(self.A, self.rounding, ties, penalty.scale, search.w)
         if not found:
             return search.with_exact_kinks(), 0.0
@@ -111,35 +117,54 @@ class Equations:
         # Where the penalty has fallen, the tie was only near, and w has left it for the optimum.
         if penalty.value(w) >= (1 - TIE) * penalty.value(least):
             error = max(error, float(abs(penalty.scale * (w - least)).max()))
+        elif tie > _LEAST_TIE:  # That may have undone true ties too.
+            return self.least_norm(search, penalty, wanted, _LEAST_TIE)
         return w, error / (largest or 1.0)
 
     def least_penalty(self, search: Search, penalty: Separable) -> tuple[Floats, float] | None:
-        """Where it alone decides among dependent columns, but is lost in the gradient's rounding.
-
-        Then min penalty(v) with A v = A w is solved apart, by the method of multipliers.
-        """
+        """Where it alone decides among dependent columns, but the gradient's rounding hides it."""
         if not (faint := search.faint()).any():
             return None
-        w, candidates = search.w.copy(), np.flatnonzero(search.undecided())
-        columns, B = dual.dependencies(self.A, self.rounding, candidates, penalty.scale)
-        scale, own = penalty.scale[columns], penalty.take(columns).in_own_units()
-        if not faint[columns].any() or not (size := math.hypot(*(v := scale * w[columns]))):
+        w, scale, candidates = search.w.copy(), penalty.scale, np.flatnonzero(search.undecided())
+        dependent, basis = dual.dependencies(self.A, self.rounding, candidates, scale)
+        if not faint[dependent].any():
             return None
-        target, multipliers = B @ v, np.zeros(len(B))
-        rows, strength = Equations(B, target, _OF_BASIS), (own.l1 + own.ridge * size).max() / size
-        for slack in _SLACKS:
-            aim, scaled = target + slack * multipliers, own.times(slack / strength)
-            (inner := Search(equations := rows.for_target(aim), scaled, v)).run()
-            v, error = equations.least_norm(inner, scaled, wanted=True)
-            multipliers = (aim - B @ v) / slack
-            if abs(B @ v - target).max() <= self.rounding * size:
-                break
-        w[columns] = np.select(
-            [v <= own.lower, v >= own.upper],
-            [penalty.lower[columns], penalty.upper[columns]],
-            v / scale,
-        )
-        moved = math.hypot(*self.A @ (w - search.w))
-        return w, error if moved <= _MOST_MOVED * size_of_terms(
-            self.target_norm, self.norms, w
-        ) else math.inf
+        error = 0.0
+        # Apart, the large slopes of one set cost the small ones of another no digits.
+        for members in dual.unrelated_sets(basis):
+            if w[columns := dependent[members]].any():
+                B, own = dual.orthonormal_rows(basis[members]), penalty.take(columns)
+                w[columns], own_error = _least_with_same_fit(B, own, w[columns], self.rounding)
+                error = max(error, own_error)
+        # The rounding of large slopes is much for a heavy column, so the fit is put back.
+        free, least = penalty.is_free(w) & (self.norms > 0), w.copy()
+        unit_columns, moved = self.A[:, free] / self.norms[free], self.A @ (search.w - w)
+        w[free] += np.linalg.lstsq(unit_columns, moved, _OF_BASIS)[0] / self.norms[free]
+        w = penalty.clip(w)
+        size = size_of_terms(self.target_norm, self.norms, w)
+        if math.hypot(*self.A @ (w - search.w)) > _MOST_MOVED * size:
+            return w, math.inf
+        return w, max(error, abs(scale * (w - least)).max() / (abs(scale * w).max() or 1.0))
+
+
+def _least_with_same_fit(
+    B: Floats, penalty: Separable, w: Floats, rounding: float
+) -> tuple[Floats, float]:
+    """min penalty(v) with B (scale · v) = B (scale · w), by the method of multipliers."""
+    own, v = penalty.in_own_units(), penalty.scale * w
+    target, multipliers, size = B @ v, np.zeros(len(B)), math.hypot(*v)
+    rows, strength = Equations(B, target, _OF_BASIS), (own.l1 + own.ridge * size).max() / size
+    own, reliable = own.times(1 / (strength or 1.0)), v
+    for slack in _SLACKS:
+        aim, raised = target + slack * multipliers, own.times(slack)
+        (search := Search(equations := rows.for_target(aim), raised, v)).run()
+        v, error = equations.least_norm(search, raised, wanted=slack >= _LEAST_RELIABLE)
+        reliable = v if slack >= _LEAST_RELIABLE else reliable
+        multipliers = (aim - B @ v) / slack
+        if abs(B @ v - target).max() <= rounding * size:
+            break
+    if 0 < math.hypot(*v) < size / 100:  # The slacks were shares of far larger slopes.
+        return _least_with_same_fit(B, penalty, v / penalty.scale, rounding)
+    error = max(error, abs(v - reliable).max() / size)
+    at_bounds = [v <= own.lower, v >= own.upper]
+    return np.select(at_bounds, [penalty.lower, penalty.upper], v / penalty.scale), error

@@ -97,9 +97,9 @@ class Separable(NamedTuple):
         return Segments(np.where(falls, low, w), np.where(rises, high, w), pull)
 
     def is_faint(self, w: Floats, tolerance: Floats) -> Mask:
-        """Whether each slope's penalty has a gradient, but hardly more than `tolerance`."""
-        pull = self.l1 + self.ridge / self.scale * abs(self.scale * w).max(initial=0)
-        faint: Mask = (pull > 0) & (pull < _FAINT * tolerance)
+        """Whether a term of each slope's penalty has a gradient, but hardly over `tolerance`."""
+        pulls = np.array([self.l1, self.ridge / self.scale * abs(self.scale * w).max(initial=0)])
+        faint: Mask = np.asarray(((pulls > 0) & (pulls < _FAINT * tolerance)).any(axis=0))
         return faint
 
     def is_undecided(self, w: Floats, gradient: Floats, tolerance: Floats) -> Mask:
