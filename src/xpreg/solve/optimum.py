@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpreg.backends import Array, Backend, Floats, Operand, threads, to_host
+from xpreg.backends import Array, Backend, Floats, Integers, Operand, threads, to_host
+from xpreg.data import EPSILON
 from xpreg.factor import ReducedProblem
 from xpreg.solve.factored import Factored
 from xpreg.solve.penalty import Penalty
@@ -133,6 +134,16 @@ def _curvature(whole: Factored, penalty: Penalty) -> Operand | None:
     return whole.reduced.backend.from_host(squares * penalty.alphas(whole.n_targets))
 
 
+def _is_regular(whole: Factored, system: System, free: Integers) -> bool:
+    """Whether refinement would gain digits. Its gradient is good to ε², and its slopes to κ² ε²."""
+    if system.amplification**2 * EPSILON < 1:
+        return True
+    if system.amplification * whole.rounding >= 0.01:
+        return False
+    # Where only the ridge term keeps it regular, the search has lost no digits to κ.
+    return not (system.alpha and whole.quadratic(0).face(free, np.zeros(len(free))).is_singular)
+
+
 def _of_selection(whole: Factored, penalty: Penalty) -> Optimum:
     reduced, scale, backend = whole.reduced, whole.scale(penalty), whole.reduced.backend
     coef = next(whole.selection_path([penalty]))
@@ -150,7 +161,10 @@ def _of_selection(whole: Factored, penalty: Penalty) -> Optimum:
             System(reduced, alpha, scale, np.array([target]), np.flatnonzero(free[:, target]))
             for target, alpha in enumerate(alphas.tolist())
         ]
-        independent = all(system.amplification * whole.rounding < 0.01 for system in systems)
+        independent = all(
+            _is_regular(whole, system, np.flatnonzero(own))
+            for system, own in zip(systems, free.T, strict=True)
+        )
         return systems if independent and reduced.resolved is reduced.stored else None
 
     on_backend = backend.from_host(coef)

@@ -38,7 +38,7 @@ def test_a_total_beside_its_parts(unit, solver, alpha, l1, seed):
     p, q = exact(X, y).coef
     t = min(p, q, (p + q + l1 / alpha) / 3 if alpha else np.inf)
     options = {"alpha": alpha, "l1": l1, "bounds": None if l1 else (0, None), "solver": solver}
-    assert_close(xpreg.fit(np.c_[X, X.sum(axis=1)], y, **options).coef, [p - t, q - t, t], 1e-9)
+    assert_close(xpreg.fit(np.c_[X, X.sum(axis=1)], y, **options).coef, [p - t, q - t, t], 1e-10)
 
 
 @UNITS
