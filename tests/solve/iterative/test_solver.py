@@ -167,3 +167,17 @@ def test_a_least_norm_that_is_not_found_is_left_to_the_factor_or_refused(rng, mo
     monkeypatch.setattr(unfactored, "has_room", lambda *_: False)
     with pytest.raises(ConvergenceError):
         xpreg.fit(X, y, **options)
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e6, 1e9, 1e12])
+def test_a_column_that_explains_nearly_all_hides_no_error_in_the_others(rng, unit):
+    X, y = noisy_plane(rng, 200, 30)
+    X = np.c_[X, np.round(unit * rng.lognormal(size=200))]
+    y = y + X[:, -1]
+    try:
+        coef = xpreg.fit(X, y, alpha=1.0, solver=Iterative()).coef
+    except ConvergenceError:
+        if unit <= 1e6:
+            raise
+        coef = xpreg.fit(X, y, alpha=1.0).coef
+    assert_close(coef, exact(X, y, alpha=1).coef, 1e-6)

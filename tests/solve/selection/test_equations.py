@@ -102,6 +102,15 @@ def test_a_faint_ridge_term_shares_out_copies_beside_a_plain_l1(unit):
         assert_close(coef[1], coef[0], 1e-7)
 
 
+@pytest.mark.parametrize("alpha", [1e-6, 1e-12, 1e-15, 1e-30])
+def test_copies_share_under_next_to_no_ridge(alpha):
+    for rng in map(np.random.default_rng, range(10)):
+        X = rng.normal(size=(50, 3))
+        y = X @ [2, 3, 1] + rng.normal(size=50)
+        coef = xpreg.fit(X[:, [0, 0, 1, 2]], y, alpha=alpha, l1=5.0).coef
+        assert_close(coef[1], coef[0], 1e-7)
+
+
 def test_with_no_factor_it_is_refused(rng, monkeypatch):
     monkeypatch.setattr(unfactored, "has_room", lambda *_: False)
     X, y = money(rng, 1e8)

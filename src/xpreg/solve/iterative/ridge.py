@@ -25,6 +25,8 @@ _MOST_ERROR = 1e-6
 _MOST_GRADIENT = 1e-9
 #: Slopes that are this small beside the target are zero to within rounding.
 _NEGLIGIBLE = 1e-6
+#: In the size of the slopes, no column counts for more than so many times the median's norm.
+_MOST_WEIGHT = 10.0
 #: What is left of a standard normal probe, in a column that no other depends on.
 _VANISHED = 1e-6
 #: Over the rows' least eigenvalue: the inverse of a little ridge term, and an outlying column.
@@ -71,7 +73,7 @@ def dependent_columns(products: Products) -> Mask:
 
 def _nearly_dependent() -> ConvergenceError:
     return ConvergenceError(
-        "Some columns are so nearly dependent, or in a wide design differ so much in size, that "
+        "Some columns are so nearly dependent, or differ so much in size, that "
         "without a factor rounding would decide the slopes. Drop or rescale them, use a larger "
         "ridge penalty, or solver=xpreg.ClosedForm() if its factor has room."
     )
@@ -107,6 +109,7 @@ class _Solver:
         self._reach = math.sqrt(float((products.norms**2 / diagonal)[live].max()))
         units = (diagonal / ridge if ridge.any() else diagonal)[live]
         self.stays_in_row_space = bool(np.ptp(units) <= 1e-15 * units.max())
+        self._capped = np.minimum(self._diagonal, _MOST_WEIGHT**2 * np.median(diagonal[live]))
         self._runs: list[Run] = []
 
     def _size(self, coef: Floats) -> Floats:
@@ -117,7 +120,10 @@ class _Solver:
 
     def errors(self, coef: Floats, gradient: Floats, targets: Integers | None) -> Floats:
         """A bound on the relative error of each target's slopes."""
-        size = self._size(coef) + _NEGLIGIBLE * self._target_sizes(targets)
+        # Beside a huge column's part of the fit, the other slopes' errors would not show.
+        size = np.sqrt(inner(coef, self._capped * coef))
+        negligible = _NEGLIGIBLE * self._target_sizes(targets)
+        size += negligible * (self._size(coef) <= negligible)
         scaled = np.sqrt(inner(gradient, self._inverse * gradient)) / size
         errors = scaled / self.least_eigenvalue
         if self._inverse_ridge is not None:  # ‖√ridge e‖ ≤ ‖g / √ridge‖, as H ≥ diag(ridge).

@@ -23,6 +23,8 @@ _LEAST_TIE = 1e-13
 _SLACKS = (1e-4, 1e-4, 1e-6, 1e-6, 1e-6, 1e-8, 1e-8, 1e-10, 1e-10, 1e-12, 1e-12)
 #: Under this share the penalty is faint again, and may only let in slopes as small.
 _LEAST_RELIABLE = 1e-8
+#: The least gradient of a ridge term that counts, beside the L1 term's.
+_LEAST_RIDGE = 1e-7
 #: The relative error of a row space's basis, and the most that it may cost the fitted values.
 _OF_BASIS, _MOST_MOVED = 1e-12, 1e-10
 
@@ -153,6 +155,9 @@ def _least_with_same_fit(
     """min penalty(v) with B (scale · v) = B (scale · w), by the method of multipliers."""
     own, v = penalty.in_own_units(), penalty.scale * w
     target, multipliers, size = B @ v, np.zeros(len(B)), math.hypot(*v)
+    # So little ridge only picks the least norm among the L1 term's ties, and would be rounding.
+    if own.l1.any() and own.ridge.max() * size < _LEAST_RIDGE * own.l1[own.l1 > 0].min():
+        own = own._replace(ridge=0 * own.ridge)
     rows, strength = Equations(B, target, _OF_BASIS), (own.l1 + own.ridge * size).max() / size
     own, reliable = own.times(1 / (strength or 1.0)), v
     for slack in _SLACKS:
