@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from xpreg.backends import HOST, Array, Backend, Floats, to_host
 
 #: Substitution could overflow below this.
@@ -18,14 +16,6 @@ def nonzero(backend: Backend, values: Array) -> Array:
 def row_norms(matrix: Floats) -> Floats:
     """`column_norms` for the rows of a host array."""
     return to_host(HOST.column_norms(HOST.from_host(matrix.T)))
-
-
-def row_floor(squares: Floats, n_rows: int) -> float:
-    """About the least eigenvalue of X Xᵀ for a wide X, from its columns' sums of squares.
-
-    The lighter columns, being many, add about as much to every direction.
-    """
-    return float(np.sort(squares)[: max(0, len(squares) - n_rows // 2)].sum()) / n_rows
 
 
 def norm(backend: Backend, vector: Array) -> float:

@@ -19,7 +19,7 @@ from xpreg.design import Block
 from xpreg.errors import TooLargeError
 from xpreg.factor import ColumnMoments, Purpose, ReducedProblem, factorise
 from xpreg.factor.footprint import has_room, passes_per_factor
-from xpreg.factor.noise import is_flat, rounding_bound
+from xpreg.factor.noise import rounding_bound
 from xpreg.linalg import nonzero
 from xpreg.solve import Problem, System
 
@@ -155,9 +155,7 @@ class Preconditioning:
     def _has_constant_column(self) -> bool:
         if self.fit_intercept and not self.penalty.is_zero:
             return False
-        xp, moments, d = self.backend.xp, self.moments, self.n_features
-        std, roundoff = moments.std[:d], moments.counts.schema.roundoff_on(self.backend)
-        return bool(xp.any(is_flat(roundoff, std, xp.abs(moments.shift[:d])) | (std == 0)))
+        return bool(self.backend.xp.any(self.moments.flat_features(self.backend)))
 
     def use_own_constant(self) -> None:
         """Treat the user's constant column as an intercept, so that offsets can be shifted out."""

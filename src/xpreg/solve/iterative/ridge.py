@@ -13,7 +13,6 @@ import numpy as np
 
 from xpreg.backends import Floats, Integers, Mask
 from xpreg.errors import ConvergenceError
-from xpreg.linalg import row_floor
 from xpreg.solve.iterative.conjugate_gradients import Run, conjugate_gradients, inner
 from xpreg.solve.iterative.products import Products
 
@@ -90,11 +89,19 @@ def _preconditioner(products: Products, ridge: Floats) -> Floats:
     if not ridge.any():
         return np.full_like(squares, squares.max())
     ratios = squares / ridge
-    if (least := row_floor(ratios, n_rows)) <= _LITTLE_RIDGE:
+    if (least := _row_floor(ratios, n_rows)) <= _LITTLE_RIDGE:
         return squares + ridge
     # Only a column in far larger units is scaled down.
     usual = ratios.max(initial=least, where=ratios <= _OUTLYING * least)
     return np.asarray(ridge * (1 + np.maximum(ratios, usual)))
+
+
+def _row_floor(squares: Floats, n_rows: int) -> float:
+    """About the least eigenvalue of X Xᵀ for a wide X, from its columns' sums of squares.
+
+    The lighter columns, being many, add about as much to every direction.
+    """
+    return float(np.sort(squares)[: max(0, len(squares) - n_rows // 2)].sum()) / n_rows
 
 
 class _Solver:

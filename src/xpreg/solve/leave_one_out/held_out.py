@@ -45,13 +45,14 @@ class HeldOut:
 
     def errors(self, alpha: float) -> Floats:
         """By row and target."""
-        from scipy.linalg import qr, solve_triangular
+        from scipy.linalg import qr
 
         system = System(self._others, alpha)
         seen = self._X @ to_host(system.whitener)
         # K = MᵀM. With its largest rows first and pivots, QR is accurate in every row of M.
         M = np.hstack([seen, self._unseen / math.sqrt(alpha), self._of_intercept, self._noise]).T
         R, order = qr(M[np.argsort(-abs(M).max(axis=1))], mode="raw", pivoting=True)[1:]
-        G = solve_triangular(R, np.eye(len(R)))[np.argsort(order)]  # K⁻¹ = G Gᵀ
+        inverse = HOST.solve_upper(HOST.from_host(R), HOST.eye(len(R)))
+        G = to_host(inverse)[np.argsort(order)]  # K⁻¹ = G Gᵀ
         residuals = self._y - self._X @ to_host(system.coef)
         return np.asarray(G @ (G.T @ residuals) / np.sum(G * G, axis=1, keepdims=True))
