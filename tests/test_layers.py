@@ -20,9 +20,9 @@ LAYERS = [
     {"compensated"},
     {"design"},
     {"data"},
-    {"factor"},
+    {"factor", "formula"},
     {"solve"},
-    {"descent", "inference"},
+    {"absorb", "descent", "inference"},
     {"result"},
     {"api"},
     {"comparison"},
@@ -34,6 +34,7 @@ OWNERS = {
     **dict.fromkeys(["jax", "cupy", "cupyx", "torch", "array_api_compat"], "backends"),
     "sklearn": "estimator",
     "click": "cli",
+    "formulaic": "formula",
     "matplotlib": "plot",
     "dask": "data",
     "narwhals": "data",
@@ -123,5 +124,7 @@ def test_every_name_can_be_imported():
 def test_a_fit_on_numpy_loads_no_extra():
     code = "import sys, xpreg; xpreg.fit([0, 1, 2], [1, 2, 4]).stderr; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "src", text=True)
-    extras = "jax cupy torch dask duckdb pyarrow pandas polars sklearn matplotlib scipy click"
+    extras = (
+        "jax cupy torch dask duckdb pyarrow pandas polars sklearn matplotlib scipy click formulaic"
+    )
     assert not set(loaded.split()) & set(extras.split())

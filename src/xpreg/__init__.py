@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from xpreg import plot as plot
     from xpreg.api import fit as fit
     from xpreg.api import fit_batches as fit_batches
+    from xpreg.api import fit_formula as fit_formula
     from xpreg.comparison import Comparison as Comparison
     from xpreg.comparison import compare as compare
     from xpreg.data.files.batches import read_batches as read_batches
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from xpreg.estimator import LinearRegression as LinearRegression
     from xpreg.estimator import Ridge as Ridge
     from xpreg.estimator import RidgeCV as RidgeCV
+    from xpreg.inference.covariance import NeweyWest as NeweyWest
     from xpreg.inference.wald import WaldTest as WaldTest
     from xpreg.result import Fit as Fit
     from xpreg.result import SufficientStats as SufficientStats
@@ -41,12 +43,13 @@ __version__ = "0.1.0"
 # Each name is loaded when it is first used, which keeps the import quick and free of extras.
 _MODULES = ("errors", "losses", "plot")
 _EXPORTS = {
-    "api": "fit fit_batches",
+    "api": "fit fit_batches fit_formula",
     "solve": "ClosedForm CrossValidation Iterative LassoPath RidgePath lstsq",
     "comparison": "Comparison compare",
     "data.files.batches": "read_batches",
     "descent": "Epoch GradientDescent PlainGradientDescent cost gradient log_likelihood",
     "estimator": "ElasticNet ElasticNetCV Lasso LassoCV LinearRegression Ridge RidgeCV",
+    "inference.covariance": "NeweyWest",
     "inference.wald": "WaldTest",
     "result": "Fit SufficientStats load",
 }

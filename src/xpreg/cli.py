@@ -33,7 +33,7 @@ from xpreg.result.report import printable
 _LOSSES = ("squared", "huber", "logcosh", "quantile")
 #: Where a spreadsheet would start a cell, a sign that starts a formula.
 _FORMULA = re.compile(r'(^|;|,(?! ))(?=[ "]*[=+@-])', re.MULTILINE)
-_CV = "cv"
+_CV, _NEWEY_WEST = "cv", "newey-west"
 _STATISTICS = ("noise_variance", "adjusted_r2", "log_likelihood", "aic", "bic")
 
 
@@ -95,8 +95,20 @@ def command() -> None:
 
 @command.command()
 @_paths
-@click.option("--target", "-t", multiple=True, required=True, help="The column to predict.")
+@click.option("--target", "-t", multiple=True, help="The column to predict.")
 @_features
+@click.option(
+    "--formula",
+    metavar="FORMULA",
+    help="In place of --target and --features, such as 'log(y) ~ x * kind | firm'.",
+)
+@click.option(
+    "--absorb",
+    multiple=True,
+    callback=_split_names,
+    metavar="A,B",
+    help="Columns whose levels each get a fixed effect.",
+)
 @click.option("--weight", "-w", help="A column of sample weights.")
 @click.option("--loss", type=click.Choice(_LOSSES), default="squared", show_default=True)
 @click.option("--quantile", "-q", type=float, help="For --loss quantile.  [default: 0.5]")
@@ -127,8 +139,16 @@ def command() -> None:
 @click.option("--upper", callback=_numbers, metavar="A[,B...]", help="A bound on the slopes.")
 @click.option("--plot-path", metavar="PICTURE", help="For cv: draw the path in this file.")
 @click.option("--intercept/--no-intercept", default=True)
-@click.option("--cov-type", type=click.Choice(COVARIANCES), default="classical", show_default=True)
-@click.option("--groups", help="A column of labels, for --cov-type cluster.")
+@click.option(
+    "--cov-type",
+    type=click.Choice([*COVARIANCES, _NEWEY_WEST], case_sensitive=False),
+    default="classical",
+    show_default=True,
+)
+@click.option(
+    "--groups", multiple=True, metavar="A[,B]", help="For --cov-type cluster: one or two columns."
+)
+@click.option("--lags", type=int, help="For --cov-type newey-west.")
 @click.option("--missing", type=click.Choice(["raise", "drop"]), default="raise", show_default=True)
 @_decimal
 @_na
@@ -141,33 +161,51 @@ def fit(
     paths: Sequence[str],
     target: Sequence[str],
     features: list[str] | None,
+    formula: str | None,
     weight: str | None,
     loss: str,
     quantile: float | None,
     delta: float | None,
     intercept: bool,
-    groups: str | None,
+    groups: Sequence[str],
+    lags: int | None,
     save: str | None,
     plot_path: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Fit a model to files, folders or globs. By default every other column is a feature."""
-    if (groups is None) == COVARIANCES[options["cov_type"]].uses_groups:
+    if formula is None and not target:
+        raise click.UsageError("Missing option '--target' / '-t', or else '--formula'.")
+    if formula is not None and (target or features):
+        raise InputError("--formula takes the place of --target and --features.")
+    if bool(groups) != (options["cov_type"] == "cluster"):
         raise InputError("--groups and --cov-type cluster go together.")
+    if (lags is None) == (options["cov_type"] == _NEWEY_WEST):
+        raise InputError("--lags and --cov-type newey-west go together.")
+    if lags is not None:
+        options["cov_type"] = xpreg.NeweyWest(lags)
     if plot_path is not None:
         _check_picture(plot_path, options)
-    groups = _set_penalties(options) or groups
+    folds = _set_penalties(options)
     options |= {"loss": _loss(loss, quantile, delta), "fit_intercept": intercept}
     targets = target[0] if len(target) == 1 else target
     files = find_files(paths)
     _check_destination(save, files)
     _check_destination(plot_path, files)
-    text_options = {name: options.pop(name) for name in ("decimal", "na_values", "encoding")}
-    batches = xpreg.read_batches(
-        files, target=targets, features=features, weight=weight, groups=groups, **text_options
-    )
-    result = xpreg.fit_batches(batches, **options)
+    reading = {name: options.pop(name) for name in ("decimal", "na_values", "encoding")}
+    reading["na_values"] = reading["na_values"] or None
+    clusters = _group_names(groups, Dataset.at(files, CsvOptions.of(**reading)))
+    reading |= {"groups": folds or clusters, "absorb": options.pop("absorb")}
+    if formula is None:
+        batches = xpreg.read_batches(
+            files, target=targets, features=features, weight=weight, **reading
+        )
+        result = xpreg.fit_batches(batches, **options)
+    else:
+        result = xpreg.fit_formula(
+            formula, files, sample_weight=weight, context=False, **reading, **options
+        )
     if save is not None:
         result.save(save)
     if plot_path is not None:
@@ -260,6 +298,13 @@ def list_backends() -> None:
         click.echo(f"{name:6} {found}{kernels}")
 
 
+def _group_names(given: Sequence[str], dataset: Dataset) -> list[str] | None:
+    """Commas part names, unless a column has the whole as its name."""
+    if len(given) == 1 and ("," not in given[0] or given[0] in dataset.header(given)):
+        return list(given)
+    return _split_names(None, None, given)
+
+
 def _loss(name: str, quantile: float | None, delta: float | None) -> losses.Loss:
     for option, value, owner in (("--quantile", quantile, "quantile"), ("--delta", delta, "huber")):
         if value is not None and name != owner:
@@ -309,8 +354,16 @@ def _facts(result: Fit) -> dict[str, Any]:
     names += ["rss", "r2", "share_explained", "condition_number", "alpha", "converged"]
     names += ["l1", "bounds", "standardize", "solver"]
     if not result.why_no_inference:
-        names += ["cov_type", "stderr", "intercept_stderr", *_STATISTICS]
+        names += ["cov_type", "stderr", "intercept_stderr", *_STATISTICS * result.loss.is_squared]
+    if result.formula:
+        names.append("formula")
+    if result.solution.effects:
+        names += ["within_r2", "n_singletons"]
     facts = {name: getattr(result, name) for name in names}
+    if effects := result.solution.effects:
+        facts["absorbed"] = dict(
+            zip(effects.names, (len(own.labels) for own in effects.each), strict=True)
+        )
     if result.path is not None:
         facts["path"] = {"alphas": result.path.alphas, "scores": result.path.scores}
     return facts | {"loss": repr(result.loss), "table": result.table()}
@@ -344,7 +397,8 @@ def _with_options(message: str) -> str:
     """`message`, with the command's options in place of Python's keywords."""
     message = message.replace("missing='drop'", "`xpreg fit --missing drop`")
     message = re.sub(r"\b(decimal|encoding|unseen)=(?:'([\w.,-]+)')?", r"--\1 \2", message)
-    return message.replace("na_values=", "--na")
+    message = message.replace("cov_type='HC1'", "--cov-type HC1")
+    return re.sub("na_values=(?=')", "--na ", message).replace("na_values=", "--na")
 
 
 def _say(kind: str, message: object) -> None:

@@ -1,22 +1,24 @@
 """Pictures of a fit. Each function draws on the Matplotlib axes `ax`, or on new ones, and
-returns them. `target` is the position of the one to draw, where a fit has several."""
+returns them. `target` is the position of the one to draw, where a fit has several.
+
+After `fit_formula`, X holds the raw columns and y may be left out. `absorb` is as in `Fit.predict`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xpreg.backends import HOST, Array, Backend, Floats, to_host
+from xpreg.backends import Floats, to_host
 from xpreg.comparison import Comparison
-from xpreg.data import listing, open_rows
 from xpreg.data.files.paths import PathLike
 from xpreg.data.files.replacing import replacing
-from xpreg.design import Block
 from xpreg.errors import InputError, MissingDependencyError
 from xpreg.result import Fit
-from xpreg.result.plane import Plane, predict_kernel
+from xpreg.result.profile import Observations, along_feature, along_variable
 from xpreg.solve import LassoPath
 
 try:
@@ -41,9 +43,10 @@ _DENSITY = LinearSegmentedColormap.from_list("density", ["#9cc0e2", "#0b2a4a"])
 def line(
     fit: Fit,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     sample_weight: Any = None,
+    absorb: Any = None,
     feature: str | int | None = None,
     level: float = 0.95,
     kind: str = "mean",
@@ -53,54 +56,70 @@ def line(
     """The data and the fitted line, with the band of `Fit.predict_interval` where there is one.
 
     With several features, name one. The others are held at their means, and y is adjusted to suit.
+    With a formula, name a raw column: the line follows it through all of its terms, and any
+    category is held at its commonest level.
     """
-    column, slopes = _position(fit, feature), fit.solution.coef[:, _target(fit, target)]
-    fitted, observed, x, _ = _observations(fit, X, y, sample_weight, target, column)
-    factor = fit.solution.factor
-    held = (
-        np.zeros_like(slopes) if factor is None else to_host(factor.on(HOST).means)[: len(slopes)]
-    )
-    grid = np.tile(held, (100, 1))
-    grid[:, column] = np.linspace(x.min(), x.max(), len(grid))
-    base = fit.solution.intercept[target] + held @ slopes - held[column] * slopes[column]
-    base = np.mean(fitted - slopes[column] * x) if factor is None else base
+    seen = Observations.of(fit, X, y, sample_weight, absorb, _target(fit, target))
+    if fit.model is None:
+        along = along_feature(fit, seen, feature)
+    else:
+        along = along_variable(fit, fit.model, X, seen, feature)
     ax = _axes(ax)
-    _cloud(ax, x, observed - fitted + base + slopes[column] * x)
-    ax.plot(grid[:, column], base + slopes[column] * grid[:, column], color=_MODEL, label="fit")
-    if not fit.why_no_inference:
-        ends = map(to_host, fit.predict_interval(grid, level, kind))
-        lower, upper = (end.reshape(len(grid), -1)[:, target] for end in ends)
+    _cloud(ax, along.x, along.heights + seen.residuals)
+    ax.plot(along.grid, along.curve, "o" if along.levels else "-", color=_MODEL, label="fit")
+    if not (fit.why_no_inference or fit.solution.effects):
+        ends = map(to_host, fit.predict_interval(along.inputs, level, kind, unseen="nan"))
+        lower, upper = (end.reshape(len(along.grid), -1)[:, target] for end in ends)
         label = f"{100 * level:g}% {kind} interval"
-        ax.fill_between(grid[:, column], lower, upper, color=_MODEL, alpha=0.25, lw=0, label=label)
+        if along.levels:
+            ax.vlines(along.grid, lower, upper, color=_MODEL, label=label)
+        else:
+            ax.fill_between(along.grid, lower, upper, color=_MODEL, alpha=0.25, lw=0, label=label)
+    if along.levels:
+        step = -(-len(along.levels) // _MOST_TERMS)
+        ax.set_xticks(along.grid[::step], list(map(_literal, along.levels[::step])))
     name = fit.target_names[target] if fit.target_names else "y"
-    name += ", adjusted" * (len(slopes) > 1)
-    ax.set(xlabel=_literal(fit.terms[column]), ylabel=_literal(name))
-    ax.legend(
-        loc="upper left" if slopes[column] >= 0 else "upper right", frameon=False, fontsize="small"
-    )
+    name += ", adjusted" * (along.inputs.shape[1] > 1 or bool(fit.solution.effects))
+    ax.set(xlabel=_literal(along.name), ylabel=_literal(name))
+    falls = along.curve[-1] < along.curve[0]
+    ax.legend(loc="upper right" if falls else "upper left", frameon=False, fontsize="small")
     return ax
 
 
 def residuals(
-    fit: Fit, X: Any, y: Any, *, sample_weight: Any = None, target: int = 0, ax: Axes | None = None
+    fit: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    absorb: Any = None,
+    target: int = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """Residuals against fitted values, each times the square root of its weight."""
-    fitted, observed, _, weights = _observations(fit, X, y, sample_weight, target)
+    seen = Observations.of(fit, X, y, sample_weight, absorb, _target(fit, target))
     ax = _axes(ax)
-    _cloud(ax, fitted, np.sqrt(weights) * (observed - fitted))
+    _cloud(ax, seen.fitted, np.sqrt(seen.weights) * seen.residuals)
     ax.axhline(0, color=_MODEL, lw=1)
     ax.set(xlabel="fitted value", ylabel="residual")
     return ax
 
 
 def qq(
-    fit: Fit, X: Any, y: Any, *, sample_weight: Any = None, target: int = 0, ax: Axes | None = None
+    fit: Fit,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    absorb: Any = None,
+    target: int = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """The residuals' quantiles against the normal's, with a line through the quartiles."""
     from scipy.special import ndtr, ndtri
 
-    fitted, observed, _, weights = _observations(fit, X, y, sample_weight, target)
-    ordered = np.sort(np.sqrt(weights) * (observed - fitted))
+    seen = Observations.of(fit, X, y, sample_weight, absorb, _target(fit, target))
+    ordered = np.sort(np.sqrt(seen.weights) * seen.residuals)
     count = len(ordered)
     ranks = np.arange(count)
     if count > _MOST_POINTS:
@@ -115,21 +134,32 @@ def qq(
     return ax
 
 
-def coefficients(fit: Fit, *, level: float = 0.95, target: int = 0, ax: Axes | None = None) -> Axes:
-    """The slopes, with confidence intervals where the fit has them."""
-    slopes = fit.solution.coef[:, _target(fit, target)]
+def coefficients(
+    fit: Fit,
+    *,
+    terms: str | Sequence[str] | None = None,
+    level: float = 0.95,
+    target: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The slopes, with confidence intervals where the fit has them.
+
+    `terms` chooses them, by the names of features or of whole terms.
+    """
+    chosen = list(range(1, 1 + len(fit.terms))) if terms is None else fit.named.positions(terms)
+    if not chosen:
+        raise InputError("There is no coefficient to draw.")
+    slopes = fit.solution.parameters[_target(fit, target), chosen]
     places, ax, label = np.arange(len(slopes)), _axes(ax), "coefficient"
     ax.axvline(0, color=_GUIDE, lw=1)
     if not fit.why_no_inference:
         lower, upper = fit.distribution.interval(level)
-        ax.hlines(places, lower[target, 1:], upper[target, 1:], color=_DATA)
+        ax.hlines(places, lower[target, chosen], upper[target, chosen], color=_DATA)
         label += f", with {100 * level:g}% interval"
     ax.scatter(slopes, places, s=25 if len(slopes) <= _MOST_TERMS else 6, color=_DATA, zorder=3)
     step = -(-len(slopes) // _MOST_TERMS)
-    unknown = set(fit.solution.dependent)
-    names = [
-        _literal(term) + " (not identified)" * (j in unknown) for j, term in enumerate(fit.terms)
-    ]
+    unknown, every = set(fit.solution.dependent), ["intercept", *fit.terms]
+    names = [_literal(every[j]) + " (not identified)" * (j - 1 in unknown) for j in chosen]
     ax.set_yticks(places[::step], names[::step])
     ax.set(xlabel=label, ylim=(len(slopes) - 0.5, -0.5))
     return ax
@@ -215,37 +245,6 @@ def _target(fit: Fit, target: int) -> int:
     if target not in range(count := fit.schema.n_targets):
         raise InputError(f"target must be a position from 0 to {count - 1}; got {target!r}.")
     return target
-
-
-def _position(fit: Fit, feature: str | int | None) -> int:
-    terms = fit.terms
-    if feature is None and len(terms) == 1:
-        return 0
-    if isinstance(feature, str) and feature in terms:
-        return terms.index(feature)
-    if feature is not None and feature in range(len(terms)):
-        return int(feature)
-    raise InputError(f"feature must be one of {listing(terms)}, or its position; got {feature!r}.")
-
-
-def _observations(fit: Fit, X: Any, y: Any, weights: Any, target: int, column: int = 0) -> Floats:
-    """Fitted values, targets, one feature and weights, for the complete rows that have weight."""
-    target, reading = _target(fit, target), fit.predictor.reading(X)
-    rows = fit.predictor.for_shift(open_rows(X, y, weights, reading=reading))
-    rows.check_values()
-    if not len(rows := rows.predictable().observations()):
-        raise InputError("There is no complete row to draw.")
-    values = rows.map_rows(_observation_kernel, fit.predictor.plane, target=target, column=column)
-    return to_host(values).T
-
-
-def _observation_kernel(
-    backend: Backend, block: Block, plane: Plane, *, target: int, column: int
-) -> Array:
-    fitted = predict_kernel(backend, block, plane)[:, target]
-    feature = block.X.columns(column, column + 1).shifted(backend, None).to_dense()[:, 0]
-    observed, weights = block.y.column(backend, target), block.weights_like(backend, fitted)
-    return backend.xp.stack([fitted, observed, feature, weights], axis=1)
 
 
 def _cloud(ax: Axes, x: Floats, y: Floats) -> None:

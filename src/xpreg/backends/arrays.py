@@ -112,6 +112,7 @@ class Namespace(Protocol):
 
     float32: object
     float64: object
+    int64: object
     inf: float
     nan: float
     linalg: _Linalg
@@ -145,6 +146,7 @@ class Namespace(Protocol):
     any: _Reduction
     argmax: _Reduction
     count_nonzero: _Reduction
+    cumulative_sum: _Reduction
     max: _Reduction
     min: _Reduction
     sum: _Reduction

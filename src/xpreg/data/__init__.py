@@ -9,8 +9,9 @@ from xpreg.data import dask
 from xpreg.data.blocks import Fused, Override
 from xpreg.data.combining import reduce_pairwise
 from xpreg.data.counts import Counts
+from xpreg.data.groups import as_one_argument
 from xpreg.data.levels import Column
-from xpreg.data.memory import Reading, open_rows, require_target
+from xpreg.data.memory import LABELLED, ROLES, Reading, open_rows, require_target
 from xpreg.data.partitions import Partitions
 from xpreg.data.rows import Rows
 from xpreg.data.schema import EPSILON, ROUNDOFF, Schema, listing
@@ -48,26 +49,28 @@ def open_source(
     y: Any,
     weights: Any = None,
     groups: Any = None,
+    absorb: Any = None,
     *,
     reading: Reading,
     progress: Progress = SILENT,
 ) -> Source:
     """Arguments in memory, on disk, on several devices or on Dask, as a source."""
-    require_target(y)
+    require_target(y, reading)
+    labels = map(as_one_argument, LABELLED, (groups, absorb))
+    given = dict(zip(ROLES, (X, y, weights, *labels), strict=True))
     if dask.is_collection(X):
-        return Partitions(X, y, weights, groups, reading)
+        return Partitions.of(given, reading)
     if backends.shards(X) and not reading.trace:
-        return Shards(X, y, weights, groups, reading, progress)
+        return Shards(given, reading, progress)
     if needs_slicing(X, y) and not reading.trace:
-        return Slices(X, y, weights, groups, reading, progress)
-    return open_rows(X, y, weights, groups, reading=reading, progress=progress)
+        return Slices(given, reading, progress)
+    return open_rows(*given.values(), reading=reading, progress=progress)
 
 
 def open_batches(
-    batches: Any, reading: Reading, groups: Any, again: str | None, progress: Progress
+    batches: Any, reading: Reading, labels: dict[str, Any], again: str | None, progress: Progress
 ) -> Source:
-    """`again` is the reason why more than one pass is needed, if any."""
+    """`labels` are for all rows, by role. `again` is why more than one pass is needed, if it is."""
     if not isinstance(batches, FrameColumns):
-        return Stream(batches, reading, groups, again, progress)
-    X, y, weights = batches.X, batches.y, batches.weights
-    return open_source(X, y, weights, batches.groups, reading=reading, progress=progress)
+        return Stream(batches, reading, labels, again, progress)
+    return open_source(*batches.arguments(labels), reading=reading, progress=progress)

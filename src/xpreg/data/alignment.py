@@ -19,6 +19,8 @@ def row_labels(value: Any) -> Any:
     """The index of a pandas frame or series, or xarray's first one; None for anything else."""
     if value is None or type(value) is np.ndarray:
         return None
+    if hasattr(type(value), "row_index"):  # It is opened already.
+        return value.row_index
     pandas = loaded("pandas")
     if (narwhals := loaded("narwhals")) is not None:
         value = narwhals.to_native(value, pass_through=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from xpreg.backends import HOST, HostArray, Integers, Mask
+from xpreg.backends import HOST, Floats, HostArray, Integers, Mask
 from xpreg.backends.sparse import SparseMatrix
 from xpreg.data.levels import Column, Level, in_order
 from xpreg.data.schema import listing
@@ -39,7 +40,7 @@ class Categories:
 
     def __init__(self, series: Any, frame: Any) -> None:
         self._name = series.name
-        self._codes, labels, self._declared = _encode(series, frame)
+        self._codes, labels, self._declared = encode(frame, series.name)
         self._labels = [*(_level(series.name, label) for label in labels), None]
         self._slots: dict[Column, tuple[Integers, bool]] = {}
 
@@ -75,6 +76,24 @@ class Categories:
         """For each row, whether its label is among `levels`."""
         among = set(levels)
         return np.array([label in among for label in self._labels])[self._codes]
+
+    def indicator(self, levels: Sequence[Level], rows: Index) -> Floats:
+        """`has_any` as 1 or 0, with NaN for a null."""
+        among = set(levels)
+        values = [np.nan if label is None else float(label in among) for label in self._labels]
+        return np.array(values).take(self._codes[as_key(rows)])
+
+    @property
+    def nulls(self) -> Mask:
+        return np.array([label is None for label in self._labels]).take(self._codes)
+
+    def counts(self) -> Counter[Level]:
+        """The rows of each label that has any."""
+        each, counts = np.bincount(self._codes % np.intp(len(self._labels))), Counter[Level]()
+        for label, count in zip(self._labels, each.tolist(), strict=False):
+            if label is not None and count:
+                counts[label] += count
+        return counts
 
     def slots(self, column: Column, rows: Index) -> Integers:
         """Each row's position among the levels. It is −1 for a null, and one past for `unseen`."""
@@ -143,8 +162,9 @@ def _level(name: object, label: Any) -> Level | None:
     return label if isinstance(label, str | int | float) else str(label)
 
 
-def _encode(series: Any, frame: Any) -> tuple[Integers, Sequence[Any], bool]:
-    """Signed codes, their labels, and whether the dtype declares those."""
+def encode(frame: Any, key: Any) -> tuple[Integers, Sequence[Any], bool]:
+    """A column's signed codes, their labels, and whether the dtype declares those."""
+    series = frame.get_column(key)
     native, library = series.to_native(), series.implementation
     kind = series.dtype.base_type().__name__
     if library.is_pandas() and hasattr(native.dtype, "categories"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xpreg.data import levels
 from xpreg.data.levels import Column, LevelSet
@@ -22,6 +22,10 @@ class Counts:
     #: The levels that observations had, and those that dropped or weightless rows had.
     observed: LevelSet = frozenset()
     excluded: LevelSet = frozenset()
+    #: Rows that were alone in a level of an absorbed effect. They are no observations.
+    n_singletons: int = 0
+    #: Whether any rows came with weights. It is not saved.
+    has_weights: bool = field(default=False, compare=False)
 
     def __add__(self, other: Counts) -> Counts:
         return Counts(
@@ -32,6 +36,8 @@ class Counts:
             self.log_weight + other.log_weight,
             self.observed | other.observed,
             self.excluded | other.excluded,
+            self.n_singletons + other.n_singletons,
+            self.has_weights or other.has_weights,
         )
 
     def model_columns(self, intercept: bool) -> tuple[Column, ...] | None:
@@ -45,7 +51,7 @@ class Counts:
 
     @property
     def weighted(self) -> bool:
-        return self.log_weight != 0 or self.n_obs != self.n_kept
+        return self.log_weight != 0 or self.n_obs + self.n_singletons != self.n_kept
 
     def require_observations(self) -> None:
         if self.n_rows == 0:

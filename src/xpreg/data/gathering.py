@@ -31,10 +31,11 @@ def _capacity(rows: Rows) -> int:
 def is_worth_gathering(rows: Rows) -> bool:
     """Whether the rows are few, on the host, and all there is to them is their float64 values."""
     tables = [table for table in (rows.X, rows.y, rows.weights) if table is not None]
-    if not 0 < len(rows) <= _SMALL_SHARE * _capacity(rows) or rows.groups is not None:
+    if not 0 < len(rows) <= _SMALL_SHARE * _capacity(rows) or rows.groups or rows.absorb:
         return False
     on_host = all(table.home is HOST for table in tables)
-    return on_host and not rows.schema.has_levels and not rows.is_long
+    plain = isinstance(rows.X, Sparse) or not rows.is_sparse
+    return on_host and plain and not rows.schema.has_levels and not rows.is_long
 
 
 class Gathering:

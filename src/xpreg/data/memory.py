@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from xpreg.data import dask, frames, kinds, lazy_arrays, levels, names, totals
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.arrays import check_shape, open_array
 from xpreg.data.checks import refuse_flushed
-from xpreg.data.groups import open_groups
+from xpreg.data.groups import Groups, as_one_argument, open_groups
 from xpreg.data.levels import Column
 from xpreg.data.rows import Rows
 from xpreg.data.schema import Schema, feature_names, wider
@@ -22,7 +23,11 @@ from xpreg.design import Block
 from xpreg.errors import InputError, InputTypeError
 from xpreg.progress import SILENT, Progress
 
-ROLES = ("X", "y", "sample_weight", "groups")
+ROLES = ("X", "y", "sample_weight", "groups", "absorb")
+#: Those that hold labels.
+LABELLED = ROLES[3:]
+
+Conversion: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Reading:
     views: bool = False
     #: Compute in the chosen library even where it has no sparse products, and NumPy would.
     in_library: bool = False
+    #: Let a missing label through, although no row is dropped.
+    keeps_unlabelled: bool = False
+    #: Makes the arguments, by role, from those that are given: a formula's from its raw columns.
+    convert: Conversion | None = None
 
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
@@ -75,6 +84,7 @@ def open_rows(
     y: Any,
     weights: Any = None,
     groups: Any = None,
+    absorb: Any = None,
     *,
     reading: Reading,
     numbering: Index | None = None,
@@ -82,21 +92,23 @@ def open_rows(
 ) -> Rows:
     """Shapes and kinds are checked here. Values are checked when a result is not finite."""
     like = reading.like
-    given = dask.in_memory(dict(zip(ROLES, (X, y, weights, groups), strict=True)))
-    Mismatches.of(given).require_one_order()
-    y, groups = given["y"], given.pop("groups")
+    raw = dask.in_memory(dict(zip(ROLES, (X, y, weights, groups, absorb), strict=True)))
+    raw |= {name: as_one_argument(name, raw[name]) for name in LABELLED}
+    Mismatches.of(raw).require_one_order()
+    given = reading.convert(raw) if reading.convert else dict(raw)
+    y, unopened = given["y"], {name: given.pop(name) for name in LABELLED}
     columns = {"X": like and like.columns, "y": _target_columns(y, like)}
     tables = {
         name: _open_table(name, value, columns.get(name), reading)
         for name, value in given.items()
         if value is not None or name == "X"
     }
-    labels = None if groups is None else open_groups(groups)
+    labels = {name: open_groups(name, own) for name, own in unopened.items() if own is not None}
     if like is not None and like.has_levels:
         like = like.recoded(tables["X"].columns)
     elif like is None:
         tables["X"] = _first_coding(tables["X"], reading)
-    _check_shapes(tables, None if labels is None else len(labels.labels), like)
+    _check_shapes(tables, labels, like)
     home = _common_backend(tables, given, reading.backend)
     typed_y = "y" in tables and tables["y"].home == tables["X"].home
     backend = home
@@ -108,32 +120,44 @@ def open_rows(
         for name, table in tables.items():
             refuse_flushed(name, table)
     everything = range(tables["X"].n_rows)
+    schema = _schema(tables, home, like, typed_y=typed_y and not isinstance(y, list | tuple))
+    if like is None and "absorb" in labels:
+        schema = replace(schema, effects=tuple(own.name for own in labels["absorb"].columns))
     rows = Rows(
         backend,
         home,
-        _schema(tables, home, like, typed_y=typed_y and not isinstance(y, list | tuple)),
+        schema,
         tables["X"],
         tables.get("y"),
         tables.get("sample_weight"),
-        labels,
+        labels.get("groups"),
         everything,
         everything if numbering is None else numbering,
         progress=progress,
+        absorb=labels.get("absorb"),
     )
     if like is None and y is not None:
-        _refuse_totals(rows, given)
+        _refuse_totals(rows, raw)
     if reading.missing == "drop":
         rows = _drop_incomplete(rows)
-    elif labels is not None and labels.missing.any():
-        raise InputError(
-            f"groups has a missing label at row {rows.numbering[labels.missing.argmax()]}. "
-            "Fill it in, or leave out such rows with missing='drop'."
-        )
+    elif not reading.keeps_unlabelled:
+        for name, own in labels.items():
+            refuse_missing_labels(name, own, rows.numbering)
     return rows if like or reading.declared_levels else rows.for_model(reading.reference_level)
 
 
-def require_target(y: object) -> None:
-    if y is None:
+def refuse_missing_labels(name: str, groups: Groups, numbering: Index) -> None:
+    for column in groups.columns:
+        if column.codes.min(initial=0) < 0:
+            place = f", column {column.name!r}" if column.name else ""
+            raise InputError(
+                f"{name} has a missing label at row {numbering[column.codes.argmin()]}{place}. "
+                "Fill it in, or leave out such rows with missing='drop'."
+            )
+
+
+def require_target(y: object, reading: Reading | None = None) -> None:
+    if y is None and not (reading and reading.convert):
         raise InputTypeError("y is None. Pass the target values, one for each row of X.")
 
 
@@ -166,22 +190,14 @@ def sliceable(name: str, value: Any) -> Any:
     """`value`, checked, as something whose rows can be sliced."""
     if value is None or dask.is_collection(value):
         return value
-    if name == "groups":
-        return value if row_labels(value) is not None else _plain_labels(value)
+    if name in LABELLED:
+        return open_groups(name, value)
     if kinds.is_frame(value) or getattr(value, "ndim", 0) > 2 or backends.shards(value):
         return value
     table = open_array(name, value)
     if isinstance(value, list | tuple) or names.column_names(value):
         return value
     return table.array if isinstance(table, Dense) else table.read(range(table.n_rows))
-
-
-def _plain_labels(groups: Any) -> Any:
-    labels, missing = open_groups(groups)
-    if missing.any():
-        labels = labels.astype(object)
-        labels[missing] = None
-    return labels
 
 
 def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
@@ -192,6 +208,8 @@ def _target_columns(y: Any, like: Schema | None) -> tuple[Column, ...] | None:
 
 
 def _open_table(name: str, value: Any, columns: Any, reading: Reading) -> Table:
+    if isinstance(value, Table):
+        return value
     if kinds.is_frame(value):
         return frames.Frame(name, value, columns, reading.new_levels)
     table = open_array(name, value, columns)
@@ -221,11 +239,11 @@ def _first_coding(X: Table, reading: Reading) -> Table:
     return X.recoded(levels.code(columns, present, intercept=reading.reference_level))
 
 
-def _check_shapes(tables: dict[str, Table], n_labels: int | None, like: Schema | None) -> None:
+def _check_shapes(tables: dict[str, Table], labels: dict[str, Groups], like: Schema | None) -> None:
     X = tables["X"]
-    require_lengths({name: table.n_rows for name, table in tables.items()} | {"groups": n_labels})
+    require_lengths({name: length(own) for name, own in {**tables, **labels}.items()})
     for name, table in tables.items():
-        if table.n_columns == 0:
+        if table.n_columns == 0 and not table.may_be_empty:
             raise InputError(f"{name} is empty: it has no columns.")
     if "sample_weight" in tables and tables["sample_weight"].n_columns != 1:
         raise InputError("sample_weight must have one number for each row.")
@@ -324,8 +342,8 @@ def _drop_incomplete(rows: Rows) -> Rows:
             tuple(replace(c, first_coded=len(c.levels) - 1) if c.levels else c for c in columns)
         )
     keep = to_host(narrow.map_rows(_complete))
-    if rows.groups is not None:
-        keep = keep & ~rows.groups.missing
+    for labels in filter(None, (rows.groups, rows.absorb)):
+        keep = keep & ~labels.missing
     if keep.all():
         return rows
     index = np.nonzero(keep)[0]

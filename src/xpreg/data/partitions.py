@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,19 +18,29 @@ from xpreg.errors import located
 
 
 class Partitions(Source):
-    def __init__(self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading) -> None:
-        if reading.like is not None:
-            X = needed_columns(X, reading.like)
-        given = dict(zip(ROLES, (X, y, weights, groups), strict=True))
-        named = {name: sliceable(name, value) for name, value in given.items() if value is not None}
-        samples = [dask.sample(named[name]) if name in named else None for name in given]
+    """Each of `parts` is, or computes, the arguments of `open_rows`. `sample` has no rows."""
+
+    def __init__(self, parts: Sequence[Any], sample: Sequence[Any], reading: Reading) -> None:
         reading = replace(reading, declared_levels=reading.declared_levels or reading.like is None)
-        empty = open_rows(*samples, reading=reading)
+        empty = open_rows(*sample, reading=reading)
         self.backend, self.home, self.schema = empty.backend, empty.home, empty.schema
-        self.is_sparse, self._reading = empty.is_sparse, reading.following(empty)
+        self.is_sparse, self._reading, self._parts = (
+            empty.is_sparse,
+            reading.following(empty),
+            parts,
+        )
+
+    @classmethod
+    def of(cls, given: dict[str, Any], reading: Reading) -> Partitions:
+        if reading.like is not None and reading.convert is None:
+            given = given | {"X": needed_columns(given["X"], reading.like)}
+        named = {name: sliceable(name, value) for name, value in given.items() if value is not None}
+        sample = [dask.sample(named[name]) if name in named else None for name in given]
+        source = cls([], sample, reading)  # It checks the columns before any is computed.
         tasks = dask.partitions(named)
         absent = [None] * len(tasks["X"])
-        self._parts = list(zip(*(tasks.get(name, absent) for name in given), strict=True))
+        source._parts = list(zip(*(tasks.get(name, absent) for name in given), strict=True))
+        return source
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         apply = dask.opaque(functools.partial(_apply_and_compare, self._reading, function))

@@ -21,6 +21,7 @@ from xpreg.data.checks import check_values
 from xpreg.data.combining import T, add_into
 from xpreg.data.counts import Counts
 from xpreg.data.groups import Groups
+from xpreg.data.labels import Labels
 from xpreg.data.levels import Column, LevelSet
 from xpreg.data.reads import record_read
 from xpreg.data.schema import Schema
@@ -55,6 +56,8 @@ class Rows(Source):
     progress: Progress = field(default=SILENT)
     #: Whether blocks are to be dense, however X is stored.
     dense_blocks: bool = False
+    #: The levels of the effects to absorb.
+    absorb: Groups | None = None
 
     at_hand: ClassVar[bool] = True
     in_memory: ClassVar[bool] = True
@@ -112,10 +115,21 @@ class Rows(Source):
             index = index[positions]
         return replace(self, index=index, n_dropped=0)
 
+    def by_position(self) -> Rows:
+        """For `map_blocks` to give each block's positions among these rows, and not its index."""
+        return replace(self, index=range(len(self)))
+
+    def labels(self, groups: Groups) -> list[Labels]:
+        """The columns of `groups` at these rows, with only the values that those have."""
+        return [column.take(as_key(self.index)) for column in groups.columns]
+
     def recoded(self, columns: tuple[Column, ...] | None) -> Rows:
         if columns is None or columns == self.schema.columns:
             return self
         return replace(self, X=self.X.recoded(columns), schema=self.schema.recoded(columns))
+
+    def mapped(self, change: Callable[[Rows], Rows], schema: Schema) -> Source:
+        return change(self)
 
     def for_model(self, intercept: bool) -> Rows:
         if not self.schema.has_levels:
@@ -344,7 +358,8 @@ class Rows(Source):
                 self.check_values()
             n_obs, log_weight = int(positive), float(logs)
         n_rows = len(self) + self.n_dropped
-        return Counts(self.schema, n_rows, n_obs, self.n_dropped, log_weight, *self.level_sets())
+        counts = self.schema, n_rows, n_obs, self.n_dropped, log_weight, *self.level_sets()
+        return Counts(*counts, has_weights=self.weights is not None)
 
     def _count_weights(self) -> Any:
         weights, kernels = self.weights, self.backend.compiled

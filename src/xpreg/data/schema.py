@@ -31,7 +31,7 @@ def listing(names: Sequence[object], most: int = 12) -> str:
 def brief(numbers: Any, *, brackets: bool = False, most: int = 6) -> str:
     values = np.atleast_1d(to_host(numbers))
     shown = [f"{value:.6g}" for value in values[:most]] + ["..."] * (len(values) > most)
-    return f"[{', '.join(shown)}]" if brackets or len(values) > 1 else shown[0]
+    return f"[{', '.join(shown)}]" if brackets or len(values) != 1 else shown[0]
 
 
 def feature_names(columns: Sequence[Column] | None) -> tuple[str, ...] | None:
@@ -48,6 +48,10 @@ class Schema:
     single_target: bool
     target_names: tuple[str, ...] | None
     dtype: str
+    #: A name for each effect that the rows have labels for, or None for one without a name.
+    effects: tuple[str | None, ...] = ()
+    #: The degrees of freedom that went into absorbing them, once that is done.
+    n_absorbed: int = 0
 
     @property
     def n_features(self) -> int:

@@ -48,11 +48,9 @@ def _rows_of(value: Any, shard: Shard) -> Any:
 class Shards(Source):
     at_hand: ClassVar[bool] = True
 
-    def __init__(
-        self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading, progress: Progress
-    ) -> None:
-        open_array("X", X)  # It checks the whole array's shape.
-        self._cuts = Cuts(X, y=y, sample_weight=weights, groups=groups)
+    def __init__(self, given: dict[str, Any], reading: Reading, progress: Progress) -> None:
+        open_array("X", X := given["X"])  # It checks the whole array's shape.
+        self._cuts = Cuts(**given)
         self._progress, natural = progress, backends.common(X)
         choice = reading.backend
         choice = choice if isinstance(choice, Backend) else backends.chosen(choice, natural)

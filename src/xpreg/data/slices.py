@@ -76,10 +76,8 @@ def _rows(value: Any, rows: range) -> Any:
 class Slices(Source):
     at_hand: ClassVar[bool] = True
 
-    def __init__(
-        self, X: Any, y: Any, weights: Any, groups: Any, reading: Reading, progress: Progress
-    ) -> None:
-        self._slicing = Slicing(X, y=y, sample_weight=weights, groups=groups)
+    def __init__(self, given: dict[str, Any], reading: Reading, progress: Progress) -> None:
+        self._slicing = Slicing(**given)
         self._reading, self._progress = reading, progress
         (self._empty,) = self._slicing.each(self._open, [range(0)])
         empty = self._empty

@@ -97,6 +97,10 @@ class Source(ABC):
             return self
         return self.recoded(self.count().model_columns(intercept))
 
+    def mapped(self, change: Callable[[Rows], Rows], schema: Schema) -> Source:
+        """These rows, with each part as `change` leaves it, which gives it `schema`."""
+        return Mapped(self, change, schema)
+
     def without_features(self) -> Source:
         """These rows, for kernels that need only y and the weights."""
         change = operator.methodcaller("without_features")

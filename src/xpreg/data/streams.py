@@ -14,7 +14,7 @@ from xpreg.data import dask
 from xpreg.data.alignment import Mismatches, row_labels
 from xpreg.data.combining import T, reduce_pairwise
 from xpreg.data.gathering import Gathering, is_worth_gathering
-from xpreg.data.groups import open_groups
+from xpreg.data.groups import as_one_argument, open_groups
 from xpreg.data.memory import ROLES, Reading, length, open_rows, require_target
 from xpreg.data.rows import Rows
 from xpreg.data.schema import feature_names, listing
@@ -26,7 +26,7 @@ from xpreg.progress import SILENT, Progress
 _COPY_BYTES_PER_SECOND = 2e9
 _HANDOVER_SECONDS = 5e-4
 #: Files with up to this many values are parsed once, however many passes are made.
-_HELD_VALUES = 1 << 23
+HELD_VALUES = 1 << 23
 
 
 class Batch(tuple[Any, ...]):
@@ -44,9 +44,15 @@ class FrameColumns:
     y: Any
     weights: Any
     groups: Any
+    absorb: Any
+
+    def arguments(self, labels: dict[str, Any]) -> list[Any]:
+        """One for each role. Any of `labels` take the place of the frame's."""
+        own = dict(zip(ROLES, vars(self).values(), strict=True))
+        return list((own | {role: v for role, v in labels.items() if v is not None}).values())
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        values = [self.X, self.y, self.weights, self.groups]
+        values = self.arguments({})
         while values[-1] is None:
             values.pop()
         if not dask.is_collection(self.X):
@@ -78,7 +84,7 @@ class Stream(Source):
         self,
         batches: Any,
         reading: Reading,
-        groups: Any = None,
+        labels: dict[str, Any],
         again: str | None = None,
         progress: Progress = SILENT,
     ) -> None:
@@ -87,20 +93,15 @@ class Stream(Source):
                 f"batches must be an iterable of (X, y) tuples; got {type(batches).__name__}. "
                 "For files and tables use xpreg.read_batches."
             )
-        if again and getattr(batches, "one_shot", False) is True:
-            raise InputTypeError(
-                f"{again} reads the data more than once, and this reader can be read only once. "
-                "Give read_batches the table, dataset or files that it comes from."
-            )
-        if again and isinstance(batches, Iterator):
-            raise InputTypeError(
-                f"{again} reads the data more than once, and this iterator can be read only "
-                "once. Pass a list, or a function that returns a fresh iterator."
-            )
         self._batches, self._progress = batches, progress
-        groups = dask.in_memory({"groups": groups})["groups"]
-        self._groups = None if groups is None else open_groups(groups)
-        self._group_index = row_labels(groups)
+        self.one_shot = isinstance(batches, Iterator) or getattr(batches, "one_shot", False) is True
+        self._refuse_rereading(again)
+        labels = {
+            role: as_one_argument(role, own) for role, own in labels.items() if own is not None
+        }
+        self._labels = {
+            role: open_groups(role, own) for role, own in dask.in_memory(labels).items()
+        }
         self._reading = replace(reading, declared_levels=True)
         self._target_names: tuple[str, ...] | None = None
         self._n_rows: int | None = None
@@ -112,10 +113,23 @@ class Stream(Source):
             raise InputError("batches is empty: it has no rows.")
         self.backend, self.home = first.rows.backend, first.rows.home
         self.schema, self.is_sparse = first.rows.schema, first.rows.is_sparse
-        self.one_shot = isinstance(batches, Iterator) or getattr(batches, "one_shot", False) is True
+        if first.rows.absorb:
+            self._refuse_rereading("Absorbing effects")
         self._reading = self._reading.following(first.rows)
         # A spent iterator, unlike a list, lets go of the first batch.
         self._started = itertools.chain(iter([first]), parts)
+
+    def _refuse_rereading(self, reason: str | None) -> None:
+        if reason and isinstance(self._batches, Iterator):
+            raise InputTypeError(
+                f"{reason} reads the data more than once, and this iterator can be read only "
+                "once. Pass a list, or a function that returns a fresh iterator."
+            )
+        if reason and self.one_shot:
+            raise InputTypeError(
+                f"{reason} reads the data more than once, and this reader can be read only once. "
+                "Give read_batches the table, dataset or files that it comes from."
+            )
 
     def map_parts(self, function: Callable[[Rows], T], combine: Callable[[T, T], T]) -> T:
         return reduce_pairwise(combine, self._results(function, _gathered(self._parts())))
@@ -185,7 +199,9 @@ class Stream(Source):
                 mismatches += self._compare_indexes(batch, slice(n_rows, n_rows + rows.X.n_rows))
                 n_rows += rows.X.n_rows
                 owned = isinstance(batch, Batch)
-                if self._held is not None and owned and n_rows * rows.row_width <= _HELD_VALUES:
+                if self._held is None and rows.absorb and n_rows == rows.X.n_rows:
+                    self._held = []
+                if self._held is not None and owned and n_rows * rows.row_width <= HELD_VALUES:
                     self._held.append(_Part(place, rows))
                 else:
                     self._held = None
@@ -197,25 +213,30 @@ class Stream(Source):
     def _compare_indexes(self, batch: Any, span: slice) -> Mismatches:
         roles = zip(ROLES, batch, strict=False)
         labels = {name: row_labels(value) for name, value in roles}
-        if self._group_index is not None:
-            labels["groups"] = self._group_index[span]
+        for role, own in self._labels.items():
+            labels[role] = None if own.row_index is None else own.row_index[span]
         return Mismatches.of_labels(labels)
 
     def _open(self, batch: Any, first_row: int) -> Rows | None:
-        if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
+        if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= len(ROLES):
             raise InputTypeError(
-                "A batch must be (X, y), (X, y, weights) or (X, y, weights, groups); "
+                "A batch must be (X, y), to which weights, groups and absorb may be added in turn; "
                 f"got {type(batch).__name__}."
             )
-        given = dict(zip(ROLES, (*batch, None, None), strict=False))
-        X, y, weights, groups = dask.in_memory(given).values()
-        require_target(y)
+        given = dask.in_memory(dict(itertools.zip_longest(ROLES, batch)))
+        X, y = given["X"], given["y"]
+        require_target(y, self._reading)
         if length(X) == 0 == length(y):
             return None
-        if self._groups is not None:
-            groups = self._groups.select(slice(first_row, first_row + (length(X) or 0)))
+        span = slice(first_row, first_row + (length(X) or 0))
+        given |= {role: replace(own[span], row_index=None) for role, own in self._labels.items()}
         numbering = batch.numbering if isinstance(batch, Batch) else None
-        rows = open_rows(X, y, weights, groups, reading=self._reading, numbering=numbering)
+        rows = open_rows(*given.values(), reading=self._reading, numbering=numbering)
+        effects = tuple(column.name for column in rows.absorb.columns) if rows.absorb else ()
+        if effects != (expected := rows.schema.effects):
+            raise InputError(
+                f"absorb has the columns {effects}, and in the first batch {expected}."
+            )
         if rows.X.columns and not rows.schema.columns:
             raise InputError("X has column names, and the first batch had none to match them to.")
         own = feature_names(rows.y.columns if rows.y else None)
@@ -226,8 +247,9 @@ class Stream(Source):
         return rows
 
     def _check_length(self, n_rows: int) -> None:
-        if self._groups is not None and len(self._groups.labels) != n_rows:
-            raise InputError(f"batches has {n_rows} rows but groups {len(self._groups.labels)}.")
+        for role, own in self._labels.items():
+            if len(own) != n_rows:
+                raise InputError(f"batches has {n_rows} rows but {role} {len(own)}.")
         if self._n_rows not in (None, n_rows):
             raise InputError(
                 f"batches gave {self._n_rows} rows on one pass and {n_rows} on the next. "

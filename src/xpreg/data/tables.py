@@ -51,6 +51,8 @@ class Table(ABC):
     has_codes = False
     #: What a NaN in a read stands for.
     gap = "NaN"
+    #: Whether having no columns is no mistake, as in a formula with only an intercept.
+    may_be_empty = False
 
     def __init__(self, shape: tuple[int, ...], dtype: str | None) -> None:
         self.n_rows = int(shape[0])
@@ -59,6 +61,12 @@ class Table(ABC):
         self.dtype = dtype
         #: On devices, or None for one that has no room.
         self.copies: dict[Backend, Table | None] = {}
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def __bool__(self) -> bool:
+        return True
 
     @property
     def roundoff(self) -> tuple[float, ...]:

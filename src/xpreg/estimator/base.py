@@ -89,7 +89,8 @@ class LinearModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _solve(self, inputs: Inputs, problem: Problem, solver: Solver | None) -> Fit:
         job = api.Job.plan(problem, solver)
-        result = job.run_on_data(*inputs, None, inputs.backend(self.backend), "raise")
+        reading = job.reading(inputs.backend(self.backend), "raise")
+        result = job.run_on_data(*inputs, job.labels(*inputs[:2], None), None, reading)
         validate_data(self, inputs.X, inputs.y, skip_check_array=True)
         return result
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from xpreg.backends import Integers
 from xpreg.data import Counts, Rows, Source, reduce_pairwise
-from xpreg.data.groups import label_text
-from xpreg.data.tables import as_key
+from xpreg.data.labels import label_text
 from xpreg.errors import InputError
 from xpreg.factor.parts import factorise
 from xpreg.factor.triangular import Factor
@@ -45,7 +44,10 @@ def fold_positions(rows: Rows, n_folds: int | None) -> dict[int | str, Integers]
     observed = rows.observed_positions()
     if n_folds is not None or rows.groups is None:
         return {fold: observed[fold::n_folds] for fold in range(min(n_folds or 0, len(observed)))}
-    labels, codes = np.unique_inverse(rows.groups.labels[as_key(rows.index)][observed])
+    if len(rows.groups.columns) > 1:
+        raise InputError("Folds go by one column of labels, and groups has more.")
+    (own,) = rows.select(observed).labels(rows.groups)
+    labels, codes = own.values, own.codes
     members = np.split(observed[np.argsort(codes, stable=True)], np.cumsum(np.bincount(codes)))
     return dict(zip(map(label_text, labels), members, strict=False))
 

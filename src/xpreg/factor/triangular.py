@@ -29,12 +29,12 @@ class Purpose(Enum):
 
 
 class DegreesOfFreedom(NamedTuple):
-    """total = model + residual. An intercept is in neither."""
+    """total = model + residual. An intercept and absorbed effects are in neither."""
 
     total: int
     model: int
     residual: int
-    #: The slopes that are identified, and the intercept.
+    #: The slopes that are identified, the intercept and the absorbed effects.
     parameters: int
 
 
@@ -78,8 +78,9 @@ class Factor:
 
     def degrees_of_freedom(self, fit_intercept: bool, rank: int = 0) -> DegreesOfFreedom:
         """Of a model whose features have `rank`. Too many features leave a negative residual."""
-        total = self.counts.n_obs - fit_intercept
-        return DegreesOfFreedom(total, rank, total - rank, rank + fit_intercept)
+        constants = fit_intercept + self.schema.n_absorbed
+        total = self.counts.n_obs - constants
+        return DegreesOfFreedom(total, rank, total - rank, rank + constants)
 
     # The first row of R is ±√(Σ weights) · [1, means − shift], and the rest factor centred columns.
 

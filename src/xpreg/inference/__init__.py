@@ -3,7 +3,7 @@
 from xpreg.inference.covariance import COVARIANCES, Covariance, CovarianceEstimate, as_covariance
 from xpreg.inference.diagnostics import Diagnostics
 from xpreg.inference.distribution import SamplingDistribution
-from xpreg.inference.likelihood import Likelihood, why_no_inference, why_not_least_squares
+from xpreg.inference.likelihood import Likelihood, why_no_inference
 
 __all__ = [
     "COVARIANCES",
@@ -14,5 +14,4 @@ __all__ = [
     "SamplingDistribution",
     "as_covariance",
     "why_no_inference",
-    "why_not_least_squares",
 ]

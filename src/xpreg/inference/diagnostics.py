@@ -52,7 +52,7 @@ class Diagnostics:
     @functools.cached_property
     def centred(self) -> ReducedProblem | None:
         """The problem about the means, if the model has an intercept or its columns make one."""
-        if self.solution.factor is None:
+        if self.solution.factor is None or self.solution.effects:
             return None
         with self._scope():
             return self.reduced.centred()

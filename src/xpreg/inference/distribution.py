@@ -15,6 +15,10 @@ from xpreg.linalg import row_norms
 
 #: A robust error this far below the classical one is only rounding: the meat is zero there.
 DEGENERATE = 1e-9
+#: A function with more than this share in the unmeasured directions has no standard error.
+UNMEASURED = 1e-6
+#: A difference of two variances under this share of the first is rounding, or is negative.
+CANCELLED = 1e-11
 
 
 class SamplingDistribution:
@@ -24,14 +28,18 @@ class SamplingDistribution:
     """
 
     def __init__(self, diagnostics: Diagnostics, covariance: CovarianceEstimate) -> None:
-        likelihood = Likelihood(diagnostics)
-        self.diagnostics, self.covariance, self.sigma = diagnostics, covariance, likelihood.sigma
-        self.df_residual = likelihood.df.residual
-        self.df = covariance.degrees_of_freedom(likelihood.df)
-        self.parameters = diagnostics.solution.parameters
+        solution, self.diagnostics, self.covariance = diagnostics.solution, diagnostics, covariance
+        if solution.loss.is_squared or covariance.roots is None:
+            self.sigma = Likelihood(diagnostics).sigma
+        else:
+            unknown = np.full(len(covariance.roots), np.nan)
+            self.sigma = unknown if covariance.noise is None else covariance.noise
+        df = diagnostics.factor.degrees_of_freedom(solution.fit_intercept, solution.rank or 0)
+        self.df_residual, self.df = df.residual, covariance.degrees_of_freedom(df)
+        self.parameters = solution.parameters
 
     def centred_root(self, target: int) -> Floats:
-        """L with L Lᵀ the covariance of [the prediction at the centre, coef]."""
+        """L in the covariance L Lᵀ − N Nᵀ of [the prediction at the centre, coef]."""
         roots = self.covariance.roots
         root: Floats = (
             self.sigma[target] * self.diagnostics.bread_root if roots is None else roots[target]
@@ -47,7 +55,22 @@ class SamplingDistribution:
             classical = self._uncentred(self.diagnostics.bread_root[None].copy())
             least = DEGENERATE * self.sigma[:, None] * np.max(abs(classical), axis=2)
             known = known & ~(np.max(abs(roots), axis=2) < least)
+            unmeasured = _norms(self._part(self.covariance.unmeasured))
+            known &= ~(unmeasured > UNMEASURED * _norms(classical))
+            subtracted = _norms(self._part(self.covariance.negative_roots))
+            known &= ~(subtracted > (1 - CANCELLED) * _norms(roots))
         return np.where(known[..., None], roots, np.nan)
+
+    def _part(self, roots: Floats | None) -> Floats:
+        """Another of the estimate's arrays, over [intercept, coef]."""
+        if roots is None:
+            return np.zeros((*self.parameters.shape, 1))
+        return self._uncentred(roots.copy())
+
+    def matrices(self) -> Floats:
+        """The covariance of each target."""
+        roots, negative = self.roots(), self._part(self.covariance.negative_roots)
+        return roots @ roots.mT - negative @ negative.mT
 
     def _uncentred(self, roots: Floats) -> Floats:
         """In place: intercept = the prediction at the centre − centre · coef."""
@@ -56,7 +79,9 @@ class SamplingDistribution:
 
     @functools.cached_property
     def stderr(self) -> Floats:
-        return np.stack([row_norms(root) for root in self.roots()])
+        added, subtracted = _norms(self.roots()), _norms(self._part(self.covariance.negative_roots))
+        stderr: Floats = added * np.sqrt(1 - (subtracted / np.where(added == 0, 1.0, added)) ** 2)
+        return stderr
 
     @property
     def t_values(self) -> Floats:
@@ -80,3 +105,7 @@ class SamplingDistribution:
     def interval(self, level: float) -> tuple[Floats, Floats]:
         half = self.critical_value(level) * self.stderr
         return self.parameters - half, self.parameters + half
+
+
+def _norms(roots: Floats) -> Floats:
+    return np.stack([row_norms(root) for root in roots])

@@ -8,14 +8,12 @@ import numpy as np
 
 from xpreg.backends import HOST, Floats
 from xpreg.errors import InferenceError
+from xpreg.inference import influence
 from xpreg.inference.diagnostics import Diagnostics, why_no_factor
-from xpreg.losses import Loss
 from xpreg.solve import Solution
 
 
-def why_not_least_squares(loss: Loss, is_smooth: bool, is_unpenalised: bool) -> str | None:
-    if not loss.is_squared:
-        return f"these statistics follow from least squares, and the loss is {loss!r}"
+def why_not_unpenalised(is_smooth: bool, is_unpenalised: bool) -> str | None:
     if not is_smooth:
         return (
             "l1 and bounds choose the slopes that are free from the same data, so least-squares "
@@ -28,10 +26,15 @@ def why_not_least_squares(loss: Loss, is_smooth: bool, is_unpenalised: bool) -> 
     return None
 
 
-def why_no_inference(solution: Solution) -> str | None:
-    penalty = solution.penalty
-    if reason := why_not_least_squares(solution.loss, penalty.is_smooth, penalty.is_zero):
-        return reason
+def why_no_inference(solution: Solution, *, has_sandwich: bool = False) -> str | None:
+    """Without a sandwich estimate, only least squares has standard errors."""
+    penalty, loss = solution.penalty, solution.loss
+    if not (loss.is_squared or has_sandwich):
+        reason = f"these statistics follow from least squares, and the loss is {loss!r}"
+        could = influence.has_sandwich(loss) and penalty.is_zero and solution.converged
+        return reason + ". For standard errors alone, fit with cov_type='HC1'" * could
+    if penalised := why_not_unpenalised(penalty.is_smooth, penalty.is_zero):
+        return penalised
     if not solution.converged:
         return "descent stopped before it reached the optimum"
     return why_no_factor(solution) if solution.factor is None else None
@@ -77,5 +80,5 @@ class Likelihood:
     def adjusted_r2(self) -> Floats:
         diagnostics = self._diagnostics
         # The user's own constant takes a degree of freedom from the total, as an intercept does.
-        total = diagnostics.factor.degrees_of_freedom(diagnostics.centred is not None).total
+        total = self._n_obs - (diagnostics.centred is not None or bool(self._solution.effects))
         return 1 - diagnostics.unexplained() * total / (self.df.residual or math.nan)

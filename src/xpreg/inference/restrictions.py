@@ -11,6 +11,40 @@ from xpreg import backends
 from xpreg.backends import HOST, Floats, HostArray, Mask
 from xpreg.data import listing, names
 from xpreg.errors import InputError
+from xpreg.inference.equations import read_equations
+from xpreg.inference.terms import Terms
+
+
+def read_restrictions(restrictions: Any, values: Any, terms: Terms) -> tuple[Floats, Floats]:
+    """L and v in L · [intercept, coef] = v."""
+    texts = _texts(restrictions, terms.features)
+    if texts is None or all(map(terms.find, texts)):
+        if texts is None:
+            matrix = restriction_matrix(restrictions, terms.features)
+        else:
+            matrix = _rows_for(terms.positions(texts), terms.features).astype(float)
+        return matrix, restriction_values(values, restrictions, matrix, terms.features)
+    if not (isinstance(values, int | float) and values == 0):
+        raise InputError("An equation states its own value. Leave out values=.")
+    rows = [
+        read_equations(text, terms)
+        if (found := terms.find(text)) is None
+        else np.pad(_rows_for(found, terms.features), [(0, 0), (0, 1)])
+        for text in texts
+    ]
+    stated = np.concat(rows, dtype=float)
+    return stated[:, :-1], -stated[:, -1]
+
+
+def _texts(restrictions: Any, terms: Sequence[str]) -> list[str] | None:
+    """The names and equations, if that is what it holds."""
+    if names.column_names(restrictions) is not None or _is_labelled(restrictions, terms):
+        return None
+    if isinstance(restrictions, list | tuple):
+        listed = list(restrictions)
+    else:
+        listed = np.asarray(backends.move(restrictions, HOST)).reshape(-1).tolist()
+    return listed if listed and all(isinstance(text, str) for text in listed) else None
 
 
 def restriction_matrix(restrictions: Any, terms: Sequence[str]) -> Floats:
@@ -63,4 +97,8 @@ def _selection(labels: Sequence[str], terms: Sequence[str]) -> Mask:
     positions = {term: position for position, term in enumerate(["intercept", *terms])}
     if unknown := [name for name in labels if name not in positions]:
         raise InputError(f"No feature is called {listing(unknown)}: see {listing(terms)}.")
-    return np.equal.outer([positions[name] for name in labels], np.arange(len(terms) + 1))
+    return _rows_for([positions[name] for name in labels], terms)
+
+
+def _rows_for(positions: Sequence[int], terms: Sequence[str]) -> Mask:
+    return np.equal.outer(positions, np.arange(len(terms) + 1))

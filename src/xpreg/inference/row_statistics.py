@@ -9,7 +9,7 @@ from xpreg.backends import Array, Backend, Floats, Operand
 from xpreg.data import Rows
 from xpreg.design import Block
 from xpreg.inference.diagnostics import Diagnostics
-from xpreg.inference.distribution import SamplingDistribution
+from xpreg.inference.distribution import CANCELLED, UNMEASURED, SamplingDistribution
 from xpreg.inference.identification import Dependencies
 
 
@@ -17,15 +17,24 @@ def prediction_stderr(distribution: SamplingDistribution, rows: Rows, *, with_no
     """√(xᵀ V x), with σ² / weight added for a new observation."""
     xp, diagnostics = rows.backend.xp, distribution.diagnostics
     sigma = backends.move(distribution.sigma, rows.backend)
-    noise = 1 / _weights(rows) if with_noise else 0.0
+    noise = 1 / weights_of(rows) if with_noise else 0.0
     if (roots := distribution.covariance.roots) is None:
         return sigma * xp.sqrt(_unit_variance(diagnostics, rows) + noise)  # σ² may be out of range.
-    return xp.sqrt(_variance(diagnostics, rows, roots) + sigma**2 * noise)
+    variance, estimate = _variance(diagnostics, rows, roots), distribution.covariance
+    if estimate.negative_roots is not None:
+        left = variance - _variance(diagnostics, rows, estimate.negative_roots)
+        variance = xp.where(left > CANCELLED * variance, left, xp.nan)
+    if estimate.unmeasured is not None:
+        share = _variance(diagnostics, rows, estimate.unmeasured) / _unit_variance(
+            diagnostics, rows
+        )
+        variance = xp.where(share > UNMEASURED**2, xp.nan, variance)
+    return xp.sqrt(variance + sigma**2 * noise)
 
 
 def leverage(distribution: SamplingDistribution, rows: Rows) -> Array:
     """weight · xᵀ (XᵀX)⁺ x, in one column."""
-    weights = _weights(rows)
+    weights = weights_of(rows)
     return _masked(rows, weights, _unit_variance(distribution.diagnostics, rows) * weights)
 
 
@@ -33,7 +42,7 @@ def studentized(
     distribution: SamplingDistribution, rows: Rows, residuals: Array, *, external: bool
 ) -> Array:
     """t = residual · √(weight / (1 − leverage)) / σ."""
-    xp, weights, df = rows.backend.xp, _weights(rows), distribution.df_residual
+    xp, weights, df = rows.backend.xp, weights_of(rows), distribution.df_residual
     complement = 1 - _unit_variance(distribution.diagnostics, rows) * weights
     complement = xp.where(complement > distribution.diagnostics.leverage_noise, complement, xp.nan)
     t = residuals * xp.sqrt(weights / complement) / backends.move(distribution.sigma, rows.backend)
@@ -82,7 +91,7 @@ def _masked(rows: Rows, weights: Operand, values: Array) -> Array:
     return rows.backend.xp.where(weights == 0, 0.0, values)
 
 
-def _weights(rows: Rows) -> Operand:
+def weights_of(rows: Rows) -> Operand:
     return 1.0 if rows.weights is None else rows.map_rows(_weight_kernel)
 
 

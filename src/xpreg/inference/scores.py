@@ -1,27 +1,33 @@
-"""Passes over the rows' scores, gᵢ = residualᵢ · [1, xᵢ − centre], each times its weight."""
+"""Passes over the rows' scores, gᵢ = weightᵢ · pullᵢ · [1, xᵢ − centre].
+
+In least squares a row's pull is its residual. `influence` has those of the other losses.
+"""
 
 from __future__ import annotations
 
 import functools
-import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xpreg import backends
 from xpreg.arguments import require_moderate
-from xpreg.backends import HOST, Array, Backend, Floats, HostArray, to_host
+from xpreg.backends import HOST, Array, Backend, Floats, to_host
 from xpreg.backends.compiled import StoredRows
 from xpreg.backends.cuda import FusedKernels
 from xpreg.data import Fused, Rows, Source
-from xpreg.data.groups import join_labels
-from xpreg.data.tables import Index, as_key
+from xpreg.data.tables import Index
 from xpreg.design import Block, DenseDesign, Design, Origin
-from xpreg.errors import InputError
+from xpreg.inference import influence
 from xpreg.inference.diagnostics import Diagnostics
+from xpreg.losses import Loss
 
 #: Up to this amplification, whitening the small result is as good as whitening every row.
 _WELL_CONDITIONED = 100.0
+
+#: Of a block: [1, X − shift], and what to scale its rows by for each target.
+Scaling: TypeAlias = Callable[..., tuple[Design, Array]]
 
 
 class _Plane(NamedTuple):
@@ -29,68 +35,123 @@ class _Plane(NamedTuple):
 
     origin: Origin
     parameters: Array
-
-
-class _GroupSums(NamedTuple):
-    """A row for each label: a number that is positive if it has weight, then each target's sum."""
-
-    labels: HostArray
-    sums: Floats
+    #: For each target, Huber's threshold or a quantile's bandwidth.
+    widths: Array | None = None
 
 
 class Scores:
     """Its results are whitened: a score g counts as Pᵀg, for the `bread_root` P."""
 
     def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
-        self._diagnostics, reduced = diagnostics, diagnostics.reduced
-        self._source = source.recoded(reduced.factor.schema.columns)
-        self.bread_root = diagnostics.bread_root
-        self.n_obs, self.df = reduced.factor.counts.n_obs, reduced.df
+        self._diagnostics, reduced, solution = (
+            diagnostics,
+            diagnostics.reduced,
+            diagnostics.solution,
+        )
+        self.source, self.solution = source.recoded(reduced.factor.schema.columns), solution
+        self.bread_root = self.whitener = diagnostics.bread_root
+        self.n_obs, self.df, self._loss = reduced.factor.counts.n_obs, reduced.df, solution.loss
         for size in to_host(reduced.factor.centred_norms):
             require_moderate("X or y", float(size), power=4)
         origin = Origin(reduced.centre, shift_remainder=reduced.centre_remainder)
-        coef, self._whitener = diagnostics.solution.coef, self.bread_root
-        intercept = np.zeros(coef.shape[1])
+        coef, intercept = solution.coef, _height_at_centre(diagnostics)
         if source.is_sparse and reduced.fit_intercept:
             # The centre would fill every column. [1, x − centre] = [1, x − shift] − [0, offset].
-            origin, offset, d = (
-                Origin(reduced.factor.shift),
-                to_host(reduced.factor.offset),
-                len(coef),
-            )
-            intercept, self._whitener = offset[d:] - offset[:d] @ coef, self.bread_root.copy()
-            self._whitener[0] -= offset[:d] @ self.bread_root[1:]
+            origin, offset = Origin(reduced.factor.shift), to_host(reduced.factor.offset)
+            of_X, of_y = offset[: len(coef)], offset[len(coef) :]
+            intercept, self.whitener = intercept + of_y - of_X @ coef, self.bread_root.copy()
+            self.whitener[0] -= of_X @ self.bread_root[1:]
         elif reduced.fit_intercept:  # A later part may be sparse.
-            self._source = self._source.densified()
+            self.source = self.source.densified()
         self._plane = _Plane(origin, HOST.from_host(np.vstack([intercept, coef])))
+        #: None for least squares.
+        self.widths: Floats | None = None
+        if not self._loss.is_squared:
+            self.widths = influence.widths(solution, self.df.parameters, self._histogram)
+            self._plane = self._plane._replace(widths=HOST.from_host(self.widths))
+
+    def _histogram(self, units: Floats) -> Floats:
+        return to_host(self.source.reduce(_histogram_kernel, self._plane, units))
 
     def outer_products(self, leverage_power: int) -> tuple[Floats, int]:
-        """For each target Σ gᵢgᵢᵀ / (1 − leverageᵢ)^power; and how many leverages are 1."""
-        P, diagnostics = self._whitener, self._diagnostics
+        """For each target Σ gᵢgᵢᵀ / (1 − leverageᵢ)^power, less the rows of leverage 1; and how
+        many those are."""
+        fused = None
+        if self._loss.is_squared and self._plane.origin.only_shifts:
+            kernel = functools.partial(_fused_outer_products, leverage_power=leverage_power)
+            n_columns = self.source.schema.n_augmented + self.whitener.shape[1] + 1
+            fused = Fused(kernel, "products", n_columns)
+        sums, n_saturated = self._products(_pulls, leverage_power, fused)
+        if n_saturated and fused is not None and self.source.backend.fused is not None:
+            return self._products(_pulls, leverage_power)  # The fused kernel only counts them.
+        return sums, n_saturated
+
+    def saturated_products(self) -> Floats:
+        """Σ xᵢxᵢᵀ over the rows of leverage 1, which is the projection onto them."""
+        noise = self._diagnostics.leverage_noise
+        return to_host(self.source.reduce(_saturated_kernel, self._plane, self.whitener, noise))
+
+    def curvature(self) -> Floats:
+        """For each target, the cost's Hessian Σ weightᵢ · curvatureᵢ · xᵢxᵢᵀ."""
+        return self._products(_root_curvatures)[0]
+
+    def _products(
+        self, scaling: Scaling, leverage_power: int = 0, fused: Fused | None = None
+    ) -> tuple[Floats, int]:
+        P, diagnostics = self.whitener, self._diagnostics
         whiten_rows = leverage_power or diagnostics.system.amplification > _WELL_CONDITIONED
-        kernel = functools.partial(_fused_outer_products, leverage_power=leverage_power)
-        fused = Fused(kernel, "products", self._source.schema.n_augmented + P.shape[1] + 1)
-        plain = self._plane.origin.only_shifts
-        products, n_saturated = self._source.reduce(
+        products, n_saturated = self.source.reduce(
             _outer_product_kernel,
             self._plane,
             P if whiten_rows else None,
             diagnostics.leverage_noise,
+            scaling=scaling,
+            loss=self._loss,
             leverage_power=leverage_power,
-            least_rows=1024 if whiten_rows or not self._source.is_sparse else len(P) ** 2 // 8,
+            least_rows=1024 if whiten_rows or not self.source.is_sparse else len(P) ** 2 // 8,
             made=len(P),
-            fused=fused if plain else None,
+            fused=fused,
         )
         sums = to_host(products)
         return sums if whiten_rows else P.T @ sums @ P, int(n_saturated)
 
-    def sums_by_group(self) -> Floats:
-        """Shape (targets, groups with observations, ·)."""
-        by_part = functools.partial(_sums_by_group, self._plane)
-        sums = self._source.map_parts(by_part, _merge_groups).sums
-        sums, P = sums[sums[:, 0] > 0, 1:], self._whitener
-        n_targets = self._plane.parameters.shape[1]
+    @property
+    def each_row(self) -> RowScores:
+        return RowScores(self._plane, self._loss)
+
+    def whitened(self, sums: Floats) -> Floats:
+        """From rows that hold the targets side by side, to shape (targets, rows, ·)."""
+        P, n_targets = self.whitener, self._plane.parameters.shape[1]
         return np.swapaxes(sums.reshape(len(sums), n_targets, len(P)), 0, 1) @ P
+
+
+class RowScores(NamedTuple):
+    """What a part needs for the scores of its rows, not yet whitened."""
+
+    plane: _Plane
+    loss: Loss
+
+    @property
+    def width(self) -> int:
+        split, n_targets = self.plane.parameters.shape
+        return split * n_targets
+
+    def reader(self, rows: Rows) -> Callable[[Index], tuple[Design, ...]]:
+        """It gives a block's scores for each target."""
+        backend, plane = rows.backend, backends.move(self.plane, rows.backend)
+        return lambda index: backend.run(_score_kernel, rows.read(index), plane, loss=self.loss)
+
+
+def _height_at_centre(diagnostics: Diagnostics) -> Floats:
+    """The prediction at X's centre, less y's. Least squares passes through both."""
+    solution, factor = diagnostics.solution, diagnostics.factor
+    d, n_targets = solution.coef.shape
+    if solution.loss.is_squared or not solution.fit_intercept:
+        return np.zeros(n_targets)
+    shift, intercept = solution.shifted or (np.zeros(d + n_targets), solution.intercept)
+    centre = (to_host(factor.shift) - shift) + to_host(factor.offset)
+    height: Floats = intercept + centre[:d] @ solution.coef - centre[d:]
+    return height
 
 
 def _features_and_residuals(backend: Backend, block: Block, plane: _Plane) -> tuple[Design, Array]:
@@ -100,6 +161,40 @@ def _features_and_residuals(backend: Backend, block: Block, plane: _Plane) -> tu
     return F, targets - F.matvec(plane.parameters)
 
 
+def _unweighted(backend: Backend, block: Block, plane: _Plane) -> tuple[Design, Array, Array]:
+    """The weighted features, the residuals as they are, and the weights' roots."""
+    F, residuals = _features_and_residuals(backend, block, plane)
+    roots = backend.xp.sqrt(block.weights_like(backend, residuals[:, 0]))[:, None]
+    return F, residuals / backend.xp.where(roots > 0, roots, 1.0), roots
+
+
+def _pulls(backend: Backend, block: Block, plane: _Plane, loss: Loss) -> tuple[Design, Array]:
+    if plane.widths is None:
+        return _features_and_residuals(backend, block, plane)
+    F, residuals, roots = _unweighted(backend, block, plane)
+    return F, roots * influence.pull(backend.xp, loss, residuals, plane.widths)
+
+
+def _root_curvatures(
+    backend: Backend, block: Block, plane: _Plane, loss: Loss
+) -> tuple[Design, Array]:
+    assert plane.widths is not None
+    F, residuals, _ = _unweighted(backend, block, plane)
+    return F, backend.xp.sqrt(influence.curvature(backend, loss, residuals, plane.widths))
+
+
+def _histogram_kernel(backend: Backend, block: Block, plane: _Plane, units: Array) -> Array:
+    _, residuals, roots = _unweighted(backend, block, plane)
+    return influence.histogram(backend, residuals / units, backend.cast(roots > 0))
+
+
+def _score_kernel(
+    backend: Backend, block: Block, plane: _Plane, *, loss: Loss
+) -> tuple[Design, ...]:
+    F, pulls = _pulls(backend, block, plane, loss)
+    return tuple(F.scaled_rows(pulls[:, j]) for j in range(pulls.shape[1]))
+
+
 def _outer_product_kernel(
     backend: Backend,
     block: Block,
@@ -107,18 +202,27 @@ def _outer_product_kernel(
     P: Array | None,
     leverage_noise: float,
     *,
+    scaling: Scaling,
+    loss: Loss,
     leverage_power: int,
 ) -> tuple[Array, Array]:
     xp, n_saturated = backend.xp, backend.zeros()
-    F, residuals = _features_and_residuals(backend, block, plane)
+    F, scales = scaling(backend, block, plane, loss)
     if P is not None:
         F = DenseDesign(F.matvec(P))
     if leverage_power:
         complement = 1 - F.row_squares(backend)  # A whitened row's square is its leverage.
-        n_saturated = xp.sum(backend.cast(complement < leverage_noise))
-        residuals = residuals / xp.abs(complement[:, None]) ** (leverage_power / 2)
-    targets = range(residuals.shape[1])
-    return xp.stack([F.scaled_rows(residuals[:, j]).gram(backend) for j in targets]), n_saturated
+        n_saturated = xp.sum(backend.cast(saturated := complement < leverage_noise))
+        scales = scales / xp.where(saturated, xp.inf, complement)[:, None] ** (leverage_power / 2)
+    targets = range(scales.shape[1])
+    return xp.stack([F.scaled_rows(scales[:, j]).gram(backend) for j in targets]), n_saturated
+
+
+def _saturated_kernel(
+    backend: Backend, block: Block, plane: _Plane, P: Array, leverage_noise: float
+) -> Array:
+    F = DenseDesign(_features_and_residuals(backend, block, plane)[0].matvec(P))
+    return F.scaled_rows(backend.cast(1 - F.row_squares(backend) < leverage_noise)).gram(backend)
 
 
 def _fused_outer_products(
@@ -139,38 +243,3 @@ def _fused_outer_products(
     shift = plane.origin.shift
     results = [kernels.scores(rows, shift, M, leverage_power, leverage_noise) for M in matrices]
     return kernels.runtime.xp.stack([sums for sums, _ in results]), results[0][1]
-
-
-def _group_kernel(
-    backend: Backend, block: Block, plane: _Plane, codes: Array, *, count: int
-) -> Array:
-    F, residuals = _features_and_residuals(backend, block, plane)
-    parts = [F.columns(0, 1), *(F.scaled_rows(residuals[:, j]) for j in range(residuals.shape[1]))]
-    return backend.xp.concat([part.segment_sums(backend, codes, count) for part in parts], axis=1)
-
-
-def _sums_by_group(plane: _Plane, rows: Rows) -> _GroupSums:
-    """Rows are visited by group, so a block holds few groups."""
-    backend, (split, n_targets) = rows.backend, plane.parameters.shape
-    if rows.groups is None:
-        raise InputError("cov_type='cluster' needs groups=, or a label in each batch.")
-    if len(rows) == 0:
-        return _GroupSums(np.zeros(0, dtype=bool), np.zeros((0, 1 + split * n_targets)))
-    labels, codes = np.unique_inverse(rows.groups.labels)
-    plane = backends.move(plane, backend)
-
-    def over_block(index: Index) -> list[_GroupSums]:
-        present, own_codes = np.unique_inverse(codes[as_key(index)])
-        count = 1 << (len(present) - 1).bit_length()  # Few sizes mean few compilations.
-        arrays = rows.read(index), plane, backend.from_host(own_codes)
-        sums = to_host(backend.run(_group_kernel, *arrays, count=count))
-        return [_GroupSums(labels[present], sums[: len(present)])]
-
-    by_group = rows.select(np.argsort(codes[as_key(rows.index)], stable=True))
-    return _merge_groups(*by_group.map_blocks(over_block, operator.iadd, made=split))
-
-
-def _merge_groups(*parts: _GroupSums) -> _GroupSums:
-    labels, codes = np.unique_inverse(join_labels([part.labels for part in parts]))
-    sums = HOST.from_host(np.concat([part.sums for part in parts]))
-    return _GroupSums(labels, to_host(HOST.segment_sum(sums, HOST.from_host(codes), len(labels))))

@@ -13,7 +13,7 @@ import numpy as np
 from xpreg.backends import HOST, Floats, to_host
 from xpreg.errors import InferenceError, InputError
 from xpreg.inference.diagnostics import bread_root
-from xpreg.inference.distribution import DEGENERATE, SamplingDistribution
+from xpreg.inference.distribution import CANCELLED, DEGENERATE, UNMEASURED, SamplingDistribution
 from xpreg.linalg import row_norms
 from xpreg.solve import System
 
@@ -74,26 +74,34 @@ def _wald(distribution: SamplingDistribution, L: Floats, discrepancies: Floats) 
     # These combinations of the restrictions are uncorrelated under classical errors.
     combinations = (U[:, kept] / singular_values[kept] / sizes).T
     statistics = [
-        _mean_square(
-            combinations @ L @ distribution.centred_root(target),
-            combinations @ discrepancy,
-            distribution.sigma[target],
-        )
+        _mean_square(distribution, target, combinations @ L, combinations @ discrepancy)
         for target, discrepancy in enumerate(discrepancies.T)
     ]
     return _f_test(distribution, np.asarray(statistics), int(kept.sum()))
 
 
-def _mean_square(root: Floats, e: Floats, sigma: float) -> float:
-    """eᵀ (root rootᵀ)⁻¹ e over e's length, or NaN where the covariance is singular."""
+def _mean_square(distribution: SamplingDistribution, target: int, L: Floats, e: Floats) -> float:
+    """eᵀ (L V Lᵀ)⁻¹ e over e's length, or NaN where L V Lᵀ is not positive definite."""
+    root, sigma = L @ distribution.centred_root(target), distribution.sigma[target]
+    negative, unmeasured = (
+        distribution.covariance.negative_roots,
+        distribution.covariance.unmeasured,
+    )
     if not len(e) or not np.all(np.isfinite(root)):
+        return math.nan
+    if unmeasured is not None and np.linalg.vector_norm(L @ unmeasured[target]) > UNMEASURED:
         return math.nan
     U, values, _ = np.linalg.svd(root, full_matrices=False)
     if sigma == 0:
         return math.inf if np.any(e) else math.nan
     if len(values) < len(e) or values[-1] < DEGENERATE * max(values[0], sigma):
         return math.nan
-    return float(np.mean((e @ U / values) ** 2))
+    whitened = e @ U / values
+    if negative is None:
+        return float(np.mean(whitened**2))
+    N = (U / values).T @ L @ negative[target]
+    shares, V = np.linalg.eigh(np.eye(len(e)) - N @ N.T)
+    return float(np.mean((whitened @ V) ** 2 / shares)) if shares[0] > CANCELLED else math.nan
 
 
 def _f_test(distribution: SamplingDistribution, statistic: Floats, q: int) -> WaldTest:

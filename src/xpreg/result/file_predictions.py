@@ -9,13 +9,12 @@ from typing import Any
 
 from xpreg.backends import to_host
 from xpreg.data import Column, listing
-from xpreg.data.files.batches import as_table
 from xpreg.data.files.dataset import Dataset
-from xpreg.data.files.labels import as_levels
 from xpreg.data.files.scan import Form, Wanted
 from xpreg.data.tables import Index
 from xpreg.errors import FileError, InputError, located
 from xpreg.progress import Progress
+from xpreg.result.file_inputs import Inputs
 from xpreg.result.fit import Fit
 
 
@@ -44,14 +43,19 @@ class FilePredictions:
         titles, schema = self._titles, None
         if repeated := [title for title, count in Counter(titles).items() if count > 1]:
             raise InputError(f"The output would have two columns called {listing(repeated)}.")
-        stored = dataset.stored_names([column.name for column in self.columns])
-        features = list(dict.fromkeys(map(Wanted, stored, map(_form, self.columns))))
-        wanted = [*features, *(Wanted(name, Form.STORED) for name in self.kept)]
-        for place, columns, numbering, _ in dataset.read(wanted, blanks=self.fit.missing == "drop"):
+        reader = Inputs(self.fit, self.columns, dataset)
+        wanted, split = (
+            [*reader.wanted, *(Wanted(name, Form.STORED) for name in self.kept)],
+            len(reader.wanted),
+        )
+        for piece in dataset.read(wanted, blanks=self.fit.missing == "drop"):
+            place, columns, numbering, _ = piece
             if len(numbering):
                 with located(place):
-                    values = self._predict(as_table(columns[: len(features)], features), numbering)
-                table = pyarrow.table([*columns[len(features) :], *values], titles)
+                    values = self._predict(
+                        *reader.arguments(piece._replace(columns=columns[:split])), numbering
+                    )
+                table = pyarrow.table([*columns[split:], *values], titles)
                 schema = schema or table.schema
                 yield _cast(table, schema, place) if one_schema else table
                 progress.advance(len(table))
@@ -59,26 +63,14 @@ class FilePredictions:
             kinds = ["string" if title in self.kept else "double" for title in titles]
             yield pyarrow.schema(zip(titles, kinds, strict=True)).empty_table()
 
-    def _predict(self, X: Any, numbering: Index) -> list[Any]:
+    def _predict(self, X: Any, absorb: Any, numbering: Index) -> list[Any]:
         """A column for each title."""
         fit, unseen = self.fit, self.unseen
-        for column in self.columns:
-            if column.levels is not None:
-                labels = as_levels(X[column.name], [*column.levels, *column.unseen])
-                X = X.set_column(X.column_names.index(column.name), column.name, labels)
-        predictor = fit.predictor.taking(unseen)
-        results = [predictor.predict(X, numbering)]
+        results = [fit.predictor.taking(unseen).predict(X, absorb, numbering)]
         if self.interval:
             results += fit.predict_interval(X, self.level, self.interval, unseen=unseen)
         matrices = (to_host(own).astype(float).reshape(len(X), -1) for own in results)
         return [column for matrix in matrices for column in matrix.T]
-
-
-def _form(column: Column) -> Form:
-    if column.levels is None:
-        return Form.NUMBER
-    is_text = any(isinstance(level, str) for level in column.levels)
-    return Form.TEXT_LEVEL if is_text else Form.NUMBER_LEVEL
 
 
 def _cast(table: Any, schema: Any, place: str) -> Any:

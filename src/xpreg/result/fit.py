@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from xpreg.backends import HOST, Array, Backend, UserArray
 from xpreg.data import Rows, Schema, dask
 from xpreg.data.files.paths import PathLike
-from xpreg.data.memory import require_target
-from xpreg.errors import InputError
+from xpreg.errors import InferenceError, InputError
+from xpreg.formula import Model
 from xpreg.inference import (
     CovarianceEstimate,
     Diagnostics,
@@ -22,14 +22,17 @@ from xpreg.inference import (
     wald,
     why_no_inference,
 )
-from xpreg.inference.restrictions import restriction_matrix, restriction_values
+from xpreg.inference.diagnostics import share_of
+from xpreg.inference.restrictions import read_restrictions
+from xpreg.inference.terms import Terms
 from xpreg.inference.wald import WaldTest
 from xpreg.losses import Loss
 from xpreg.result import storage, summary
+from xpreg.result.effects import by_label
 from xpreg.result.output import Output, holding_squares
-from xpreg.result.plane import predict_kernel, residual_kernel
 from xpreg.result.predictor import Predictor
 from xpreg.result.report import Report
+from xpreg.result.terms import terms_of
 from xpreg.solve import PenaltyPath, Solution
 
 
@@ -45,6 +48,10 @@ class Fit:
     backend: Backend
     missing: str = "raise"
     covariance_estimate: CovarianceEstimate = field(default_factory=CovarianceEstimate)
+    model: Model | None = None
+
+    #: `fit[name]` makes it no sequence.
+    __iter__ = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Cached results may be device arrays, which do not all survive pickling.
@@ -61,7 +68,7 @@ class Fit:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return Predictor.of(self.solution, self.backend, self.missing)
+        return Predictor.of(self.solution, self.backend, self.missing, self.model)
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
@@ -74,6 +81,10 @@ class Fit:
     @functools.cached_property
     def distribution(self) -> SamplingDistribution:
         return SamplingDistribution(self.diagnostics, self.covariance_estimate)
+
+    @functools.cached_property
+    def named(self) -> Terms:
+        return terms_of(self.terms, self.schema, self.model)
 
     @functools.cached_property
     def _output(self) -> Output:
@@ -90,6 +101,28 @@ class Fit:
     def intercept(self) -> UserArray:
         """Shape (), or (k,) for k targets. Zero where none was fitted."""
         return self._output.per_target(self.solution.intercept)
+
+    def __getitem__(self, name: str) -> Any:
+        """The coefficient called `name`, or a dict of those of a term with several."""
+        names, parameters = ["intercept", *self.terms], self.solution.parameters
+        found = {
+            names[j]: self._output.statistic(parameters[:, j]) for j in self.named.positions([name])
+        }
+        return found if len(found) > 1 else found.popitem()[1]
+
+    @functools.cached_property
+    def effects(self) -> dict[str, dict[Any, Any]]:
+        """For each absorbed column, its labels' effects: floats, or NumPy arrays by target.
+
+        The first column's hold the constant. Any other's are zero at its first label, in each
+        connected set.
+        """
+        return by_label(self.solution)
+
+    @property
+    def formula(self) -> str | None:
+        """The text that `fit_formula` was given."""
+        return None if self.model is None else self.model.text
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -108,8 +141,13 @@ class Fit:
 
     @property
     def n_obs(self) -> int:
-        """The number of rows that were used and have a positive weight."""
+        """The number of rows that were used, have a positive weight and are no singletons."""
         return self.solution.counts.n_obs
+
+    @property
+    def n_singletons(self) -> int:
+        """The number of rows that an absorbed effect fits exactly, being alone in their level."""
+        return self.solution.counts.n_singletons
 
     @property
     def n_dropped(self) -> int:
@@ -201,6 +239,14 @@ class Fit:
         return self._output.statistic(1 - self.diagnostics.unexplained())
 
     @property
+    def within_r2(self) -> Any:
+        """The share that the features explain of what the absorbed effects leave."""
+        if (effects := self.solution.effects) is None:
+            raise InferenceError("The within R² is for a fit with absorbed effects.")
+        unexplained = share_of(self.solution.residual_norm, effects.within_norm) ** 2
+        return self._output.statistic(1 - unexplained)
+
+    @property
     def share_explained(self) -> Any:
         """1 − the loss over that of the best constant: `r2`, for the squared loss.
 
@@ -212,13 +258,14 @@ class Fit:
 
     @property
     def why_no_inference(self) -> str | None:
-        """Why this fit has no likelihood, standard errors or tests. None if it has them."""
-        return why_no_inference(self.solution)
+        """Why this fit has no standard errors or tests. None if it has them."""
+        has_sandwich = self.covariance_estimate.roots is not None
+        return why_no_inference(self.solution, has_sandwich=has_sandwich)
 
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
-        return self.likelihood.df.residual
+        return self.distribution.df_residual
 
     @property
     def noise_variance(self) -> Any:
@@ -260,8 +307,8 @@ class Fit:
     @property
     def covariance(self) -> UserArray:
         """Of [intercept, coef], or of coef alone where no intercept was fitted."""
-        roots = self.distribution.roots()[:, 0 if self.solution.fit_intercept else 1 :]
-        covariance = roots @ roots.mT
+        first = 0 if self.solution.fit_intercept else 1
+        covariance = self.distribution.matrices()[:, first:, first:]
         return self._output.per_target(covariance, holding_squares(covariance.diagonal(0, -2, -1)))
 
     @property
@@ -297,12 +344,12 @@ class Fit:
     def wald_test(self, restrictions: Any, values: Any = 0.0) -> WaldTest:
         """That `restrictions` · parameters = `values`.
 
-        `restrictions` is feature names; a frame, series or dict labelled with features or
-        "intercept"; or a matrix with a column for each of `coef`, or with one more in front for
-        the intercept.
+        `restrictions` is names of features or of whole terms; equations such as ``"a = 0.1"`` or
+        ``"a + b = 1, c = d"``; a frame, series or dict labelled with features or "intercept"; or a
+        matrix with a column for each of `coef`, or with one more in front for the intercept.
         """
-        distribution, matrix = self.distribution, restriction_matrix(restrictions, self.terms)
-        values = restriction_values(values, restrictions, matrix, self.terms)
+        distribution = self.distribution
+        matrix, values = read_restrictions(restrictions, values, self.named)
         return self._test_output(wald.restrictions_test(distribution, matrix, values))
 
     def _test_output(self, test: WaldTest) -> WaldTest:
@@ -311,17 +358,28 @@ class Fit:
 
     # Given rows
 
-    def predict(self, X: Any, unseen: str = "raise") -> UserArray:
+    def predict(self, X: Any, unseen: str = "raise", *, absorb: Any = None) -> UserArray:
         """One prediction for each row of X. A frame's columns are matched by name.
 
         A Dask array gives a lazy array, and a Dask frame a lazy series or frame on its own index.
         With ``unseen="nan"``, a row with a level that the fit never saw is predicted as NaN.
-        """
-        return self.predictor.taking(unseen).predict(X)
 
-    def score(self, X: Any, y: Any, *, sample_weight: Any = None) -> float:
+        After `fit_formula`, X holds the raw columns, here and below, and y may be left out. After
+        ``fit(absorb=)``, the rows' labels are `absorb`, or else X's columns of the effects' names.
+        """
+        return self.predictor.taking(unseen).predict(X, absorb)
+
+    def residuals(
+        self, X: Any, y: Any = None, *, unseen: str = "raise", absorb: Any = None
+    ) -> UserArray:
+        """y − prediction, for each row."""
+        return self.predictor.taking(unseen).residuals(X, y, absorb)
+
+    def score(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, absorb: Any = None
+    ) -> float:
         """The centred R² on these rows, averaged over the targets."""
-        return self.predictor.score(X, y, sample_weight)
+        return self.predictor.score(X, y, sample_weight, absorb)
 
     def predict_interval(
         self,
@@ -339,6 +397,7 @@ class Fit:
         """
         if kind not in ("prediction", "mean"):
             raise InputError(f"kind must be 'prediction' or 'mean'; got {kind!r}.")
+        self._require_row_variances(of_noise=kind == "prediction")
         predictor, critical = self.predictor.taking(unseen), self.distribution.critical_value(level)
         if dask.is_collection(X) and sample_weight is None:
             lower, upper = (
@@ -350,55 +409,73 @@ class Fit:
             half = critical * row_statistics.prediction_stderr(
                 self.distribution, rows, with_noise=kind == "prediction"
             )
-            middle = rows.map_rows(predict_kernel, predictor.plane)
+            middle = predictor.fitted(rows)
             return [middle - half, middle + half]
 
         low, high = predictor.each_row(ends, X, weights=sample_weight)
         return low, high
+
+    def _require_row_variances(self, *, of_noise: bool = True) -> None:
+        if self.solution.effects is not None:
+            raise InferenceError(
+                "Intervals and leverages need the effects' own variances, which absorbing does not "
+                "give. Fit the effects as categorical columns."
+            )
+        if of_noise and not (self.loss.is_squared or self.why_no_inference):
+            raise InferenceError(
+                f"{self.loss!r} has no model of the noise, so only kind='mean' intervals exist."
+            )
 
     def _one_end(self, end: int, level: float, kind: str, unseen: str, X: Any) -> UserArray:
         return self.predict_interval(X, level, kind, unseen=unseen)[end]
 
     def leverage(self, X: Any, *, sample_weight: Any = None) -> UserArray:
         """The hat matrix's diagonal, for rows of the training data."""
+        self._require_row_variances()
         if dask.is_collection(X) and sample_weight is None:
             return self.predictor.lazily(self.leverage, X, "leverage")
 
         def leverages(rows: Rows) -> Array:
             return row_statistics.leverage(self.distribution, rows)[:, 0]
 
-        return self._of_training_rows(leverages, X, None, sample_weight)
+        return self._of_training_rows(leverages, X, None, sample_weight, with_targets=False)
 
     def studentized_residuals(
-        self, X: Any, y: Any, *, sample_weight: Any = None, external: bool = False
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, external: bool = False
     ) -> UserArray:
         """y − prediction over its standard deviation, for rows of the training data.
 
         With `external`, each row's noise variance is estimated without that row.
         """
-        require_target(y)
+        self.predictor.require_target(y)
+        self._require_row_variances()
 
         def studentized(rows: Rows) -> Array:
-            residuals = rows.map_rows(residual_kernel, self.predictor.plane)
+            residuals = self.predictor.unexplained(rows)
             return row_statistics.studentized(self.distribution, rows, residuals, external=external)
 
-        return self._of_training_rows(studentized, X, y, sample_weight)
+        return self._of_training_rows(studentized, X, y, sample_weight, with_targets=True)
 
     def _of_training_rows(
-        self, compute: Callable[[Rows], Array], X: Any, y: Any, weights: Any
+        self, compute: Callable[[Rows], Array], X: Any, y: Any, weights: Any, *, with_targets: bool
     ) -> UserArray:
         if weights is None and self.solution.counts.weighted:
             raise InputError("This fit is weighted. Pass these rows' weights as sample_weight.")
-        return self.predictor.each_row(lambda rows: [compute(rows)], X, y, weights)[0]
+        return self.predictor.each_row(
+            lambda rows: [compute(rows)], X, y, weights, with_targets=with_targets
+        )[0]
 
     # Tables and files
 
-    def table(self, level: float = 0.95) -> dict[str, Any]:
+    def table(
+        self, level: float = 0.95, *, terms: str | Sequence[str] | None = None
+    ) -> dict[str, Any]:
         """Columns for pandas or Polars: term, coef, stderr, t, p_value, lower and upper.
 
         Several targets add the column `target`. A fit without standard errors ends at `coef`.
+        `terms` chooses the rows, by the names of features or of whole terms.
         """
-        return summary.table(self, level)
+        return summary.table(self, level, terms)
 
     def summary(self, level: float = 0.95) -> Report:
         """A compact table: a string in a terminal, and HTML in a notebook."""
@@ -407,5 +484,6 @@ class Fit:
     def save(self, path: PathLike) -> None:
         """Write one `.npz` file, atomically, for `xpreg.load`."""
         storage.write(
-            path, storage.StoredFit(self.solution, self.missing, self.covariance_estimate)
+            path,
+            storage.StoredFit(self.solution, self.missing, self.covariance_estimate, self.model),
         )

@@ -24,14 +24,21 @@ from xpreg.data import (
     open_source,
 )
 from xpreg.data.checks import FLUSHED, LEAST_UNFLUSHED
+from xpreg.data.files.batches import header_of
+from xpreg.data.groups import as_one_argument
+from xpreg.data.memory import Conversion, require_target
 from xpreg.data.partitions import needed_columns
 from xpreg.data.schema import wider
 from xpreg.data.tables import Index
 from xpreg.errors import InputError
+from xpreg.formula import Arguments, Model
+from xpreg.inference import row_statistics
 from xpreg.inference.diagnostics import share_of
+from xpreg.result.effects import row_effects, with_labels
 from xpreg.result.output import narrowed
-from xpreg.result.plane import Plane, SumsOfSquares, predict_kernel, squares_kernel
+from xpreg.result.plane import Plane, SumsOfSquares, predict_kernel, residual_kernel, squares_kernel
 from xpreg.solve import Solution
+from xpreg.solve.effects import Effects
 
 
 @dataclass(frozen=True)
@@ -42,29 +49,59 @@ class Predictor:
     missing: str
     #: Whether a subnormal value or term could change a prediction.
     near_underflow: bool
+    formula: Model | None = None
+    effects: Effects | None = None
     unseen: str = "raise"
 
     @classmethod
-    def of(cls, solution: Solution, backend: Backend, missing: str) -> Predictor:
+    def of(
+        cls, solution: Solution, backend: Backend, missing: str, formula: Model | None
+    ) -> Predictor:
         spread = solution.total_norm / max(1, solution.counts.n_obs) ** 0.5
         size = np.maximum(abs(solution.intercept), spread)
         blur = LEAST_UNFLUSHED * abs(solution.coef).max(axis=0, initial=1.0)
         near_underflow = bool(((size > 0) & (size < blur)).any())
-        return cls(Plane.of(solution), solution.schema, backend, missing, near_underflow)
+        plane, schema = Plane.of(solution), solution.schema
+        return cls(plane, schema, backend, missing, near_underflow, formula, solution.effects)
 
     def taking(self, unseen: str) -> Predictor:
         """With another answer to a level that the fit never saw."""
         return self if unseen == self.unseen else replace(self, unseen=unseen)
 
-    def predict(self, X: Any, numbering: Index | None = None) -> UserArray:
+    def predict(self, X: Any, absorb: Any = None, numbering: Index | None = None) -> UserArray:
         """`numbering` is what messages call the rows."""
-        if dask.is_collection(X):
+        if not dask.is_collection(X):
+            return self.each_row(_one(self.fitted), X, absorb=absorb, numbering=numbering)[0]
+        if absorb is None:
             return self.lazily(self.predict, X, "prediction")
+        raise InputError(
+            "With Dask, make the labels columns of a frame X, named as the fit's effects are."
+        )
 
-        def predictions(rows: Rows) -> list[Array]:
-            return [rows.map_rows(predict_kernel, self.plane)]
+    def residuals(self, X: Any, y: Any, absorb: Any) -> UserArray:
+        self.require_target(y)
+        if dask.is_collection(X) and y is None and absorb is None:
+            own = functools.partial(self.residuals, y=None, absorb=None)
+            return self.lazily(own, X, "residual", with_targets=True)
+        return self.each_row(_one(self.unexplained), X, y, absorb=absorb, with_targets=True)[0]
 
-        return self.each_row(predictions, X, numbering=numbering)[0]
+    def require_target(self, y: Any) -> None:
+        """A formula finds its own in the columns."""
+        if self.formula is None:
+            require_target(y)
+
+    def fitted(self, rows: Rows) -> Array:
+        values = rows.map_rows(predict_kernel, self.plane)
+        return values if self.effects is None else values + self._effects_of(rows)
+
+    def unexplained(self, rows: Rows) -> Array:
+        values = rows.map_rows(residual_kernel, self.plane)
+        return values if self.effects is None else values - self._effects_of(rows)
+
+    def _effects_of(self, rows: Rows) -> Array:
+        assert self.effects is not None
+        sums = row_effects(self.effects, rows, refuse_unseen=self.unseen == "raise")
+        return rows.backend.from_host(sums)
 
     def each_row(
         self,
@@ -72,37 +109,60 @@ class Predictor:
         X: Any,
         y: Any = None,
         weights: Any = None,
+        *,
+        absorb: Any = None,
         numbering: Index | None = None,
+        with_targets: bool = False,
     ) -> list[UserArray]:
         """Results for each row, as the caller gets them: sharded as X's rows, if those are."""
+        convert = self._conversion(with_targets and y is None, absorb)
 
-        def over_part(numbering: Index | None, X: Any, y: Any, weights: Any) -> list[UserArray]:
-            rows = self.open(X, y, weights, numbering)
+        def over_part(numbering: Index | None, *arguments: Any) -> list[UserArray]:
+            rows = self._open(convert, numbering, *arguments)
             with rows.backend.scope():
                 return [self.per_row(rows, values) for values in compute(rows)]
 
+        absorb = as_one_argument("absorb", absorb)
         if backends.shards(X):
-            return Cuts(X, y=y, sample_weight=weights).map_rows(over_part)
+            return Cuts(X, y=y, sample_weight=weights, absorb=absorb).map_rows(over_part)
         if needs_slicing(X, y):
-            return Slicing(X, y=y, sample_weight=weights).map_rows(over_part)
+            return Slicing(X, y=y, sample_weight=weights, absorb=absorb).map_rows(over_part)
         backend = self._backend_for(X)
-        whole: Callable[..., list[UserArray]]
-        whole = functools.partial(backend.in_float64, functools.partial(over_part, numbering))
-        return backend.partitioned(whole, X, y, weights, by_rows=True)
 
-    def score(self, X: Any, y: Any, weights: Any) -> float:
-        source = open_source(X, y, weights, reading=self.reading(X))
-        source = Mapped(source, self._scorable, source.schema)
+        def whole(*arguments: Any) -> list[UserArray]:
+            return over_part(numbering, *arguments, absorb)
+
+        in_float64: Callable[..., list[UserArray]] = functools.partial(backend.in_float64, whole)
+        return backend.partitioned(in_float64, X, y, weights, by_rows=True)
+
+    def score(self, X: Any, y: Any, weights: Any, absorb: Any) -> float:
+        self.require_target(y)
+        source = open_source(X, y, weights, None, absorb, reading=self.reading(X, y, absorb))
+        source = Mapped(source, self.predictable, source.schema)
         with source.scope():
             source.count().require_observations()
-            sums = source.reduce(squares_kernel, self.plane, combine=SumsOfSquares.merge)
+            sums = source.map_parts(self._squares, SumsOfSquares.merge)
         rss = to_host(sums.residual)
         if not np.all(np.isfinite(rss)):
             source.check_values()
         return float(np.mean(1 - share_of(rss, to_host(sums.total))))
 
-    def _scorable(self, rows: Rows) -> Rows:
-        return self.for_shift(rows.predictable())
+    def _squares(self, rows: Rows) -> SumsOfSquares:
+        sums = rows.reduce(squares_kernel, self.plane, combine=SumsOfSquares.merge)
+        if self.effects is None or not len(rows := rows.observations()):
+            return sums
+        squares = row_statistics.weights_of(rows) * self.unexplained(rows) ** 2
+        return sums._replace(
+            residual=backends.move(rows.backend.xp.sum(squares, axis=0), rows.algebra)
+        )
+
+    def predictable(self, rows: Rows) -> Rows:
+        """Without those whose levels only dropped or weightless rows had."""
+        rows = rows.predictable()
+        if self.effects is not None:
+            sums = row_effects(self.effects, rows, refuse_unseen=True)
+            rows = rows.select(np.flatnonzero(~np.isnan(sums[:, 0])))
+        return self.for_shift(rows)
 
     def for_shift(self, rows: Rows) -> Rows:
         """A fit to dense rows may shift every column, which fills sparse ones."""
@@ -111,17 +171,41 @@ class Predictor:
         n_shifted = np.count_nonzero(to_host(self.plane.shift))
         return rows.densified() if n_shifted > 4 * rows.row_width else rows
 
-    def reading(self, X: Any) -> Reading:
+    def reading(self, X: Any, y: Any, absorb: Any) -> Reading:
         """For rows that count together, and so leave out the incomplete ones if the fit did."""
-        return Reading(self._backend_for(X), self.missing, self.schema)
+        convert = self._conversion(y is None, absorb)
+        return Reading(self._backend_for(X), self.missing, self.schema, convert=convert)
 
-    def open(
-        self, X: Any, y: Any = None, weights: Any = None, numbering: Index | None = None
+    def _conversion(self, with_targets: bool, absorb: Any) -> Conversion | None:
+        if absorb is not None and (self.effects is None or self.formula):
+            source = "the formula's columns" if self.effects else "nowhere: it absorbed none"
+            raise InputError(
+                f"Leave out absorb=. This fit takes its effects' labels from {source}."
+            )
+        if self.formula is not None:
+            self.formula.require_by_row("so it holds only for the rows of the fit")
+            return Arguments(self.formula, with_targets, any_level=self.unseen == "nan")
+        return None if self.effects is None else functools.partial(with_labels, self.effects)
+
+    def _open(
+        self,
+        convert: Conversion | None,
+        numbering: Index | None,
+        X: Any,
+        y: Any,
+        weights: Any,
+        absorb: Any,
     ) -> Rows:
         """Every row, complete or not, so that results stay aligned."""
-        backend = self._backend_for(X)
-        reading = Reading(backend, like=self.schema, unseen=self.unseen, differentiable=True)
-        rows = open_rows(X, y, weights, reading=reading, numbering=numbering)
+        reading = Reading(
+            self._backend_for(X),
+            like=self.schema,
+            unseen=self.unseen,
+            differentiable=True,
+            keeps_unlabelled=self.missing == "drop",
+            convert=convert,
+        )
+        rows = open_rows(X, y, weights, None, absorb, reading=reading, numbering=numbering)
         if weights is not None:
             self.check(rows)
         return self.for_shift(rows)
@@ -150,10 +234,17 @@ class Predictor:
             own = self.schema.dtype if backend.integer_result == "float64" else "float16"
             return narrowed(backend, values, wider(own, rows.schema.dtype))
 
-    def lazily(self, function: Callable[[Any], UserArray], X: Any, name: str) -> UserArray:
+    def lazily(
+        self, function: Callable[[Any], UserArray], X: Any, name: str, *, with_targets: bool = False
+    ) -> UserArray:
         """`function` on each partition of a Dask collection."""
         targets = self.schema.target_names or range(self.schema.n_targets)
-        return dask.map_rows(function, needed_columns(X, self.schema), name, targets)
+        if self.formula is not None and dask.is_frame(X) and X.ndim == 2:
+            positions = header_of(X).positions(list(Arguments(self.formula, with_targets).uses))
+            X = X[[X.columns[j] for j in positions]] if positions else X
+        elif self.effects is None:
+            X = needed_columns(X, self.schema)
+        return dask.map_rows(function, X, name, targets)
 
     def _backend_for(self, X: Any) -> Backend:
         """Rows on the host go to the fit's backend. Any others stay where they are."""
@@ -162,3 +253,7 @@ class Predictor:
         if self.near_underflow and backend.flushes_float64:
             raise InputError(f"This fit's data lies near the end of float64's range. {FLUSHED}")
         return backend
+
+
+def _one(compute: Callable[[Rows], Array]) -> Callable[[Rows], list[Array]]:
+    return lambda rows: [compute(rows)]

@@ -17,6 +17,11 @@ from xpreg.result import storage
 from xpreg.result.fit import Fit
 from xpreg.solve import ClosedForm, Problem
 
+_NO_EFFECTS = (
+    "Statistics cannot hold absorbed effects, which more rows would change. Give all the rows to "
+    "xpreg.fit_batches."
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SufficientStats:
@@ -54,7 +59,7 @@ class SufficientStats:
         """The statistics of anything that `xpreg.fit_batches` takes, in one pass."""
         reading = Reading(backend, missing, declared_levels=True, views=backend is None)
         with Progress(progress, "rows") as bar:
-            return cls._of(open_batches(batches, reading, None, None, bar), missing)
+            return cls._of(open_batches(batches, reading, {}, None, bar), missing)
 
     def updated(self, X: Any, y: Any, sample_weight: Any = None) -> SufficientStats:
         """These statistics with more rows, whose columns are matched by name."""
@@ -68,6 +73,8 @@ class SufficientStats:
 
     @classmethod
     def _of(cls, source: Source, missing: str) -> SufficientStats:
+        if source.schema.effects:
+            raise InputError(_NO_EFFECTS)
         with source.scope():
             return cls(factorise(source), source.home, missing, source.backend != source.home)
 
@@ -78,6 +85,8 @@ class SufficientStats:
         A fit that took float32 products is refused.
         """
         factor, schema = fit.diagnostics.factor, fit.schema
+        if schema.effects:
+            raise InputError(_NO_EFFECTS)
         if factor.error > ROUNDOFF["float32"]:
             raise InputError(
                 "This fit took float32 products, which serve only its own solution: more rows or "
@@ -133,8 +142,11 @@ class SufficientStats:
         l1: Any = 0.0,
         bounds: Any = None,
         standardize: bool = False,
+        absorb: None = None,
     ) -> Fit:
         """Squared loss, with the keywords of `xpreg.fit`. `CrossValidation` takes no folds."""
+        if absorb is not None:
+            raise InputError(_NO_EFFECTS)
         problem = Problem.of(fit_intercept, alpha, l1, bounds, standardize, Squared())
         if problem.search and problem.search.plan.folds is not None:
             raise InputError("Merged statistics have no folds. Use CrossValidation().")
@@ -153,5 +165,5 @@ def load(path: PathLike, *, backend: str | None = None) -> Any:
     home = backends.chosen(backend, HOST)
     stored = storage.read(path, home)
     if isinstance(stored, storage.StoredFit):
-        return Fit(stored.solution, home, stored.missing, stored.covariance)
+        return Fit(stored.solution, home, stored.missing, stored.covariance, stored.formula)
     return SufficientStats(stored.factor, home, stored.missing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,21 +33,26 @@ def one_line(fit: Fit) -> str:
         facts["n_dropped"] = fit.n_dropped
     if not fit.converged:
         facts["converged"] = False
-    facts["intercept"] = brief(solution.intercept)
+    if solution.effects:
+        facts["absorbed"] = solution.effects.names
+    else:
+        facts["intercept"] = brief(solution.intercept)
     if fit.schema.single_target:
         facts["coef"] = brief(solution.coef[:, 0], brackets=True)
     return f"Fit({', '.join(f'{name}={value}' for name, value in facts.items())})"
 
 
-def table(fit: Fit, level: float) -> dict[str, Any]:
-    schema, shown = fit.schema, _fitted_parameters(fit)
+def table(fit: Fit, level: float, chosen: str | Sequence[str] | None = None) -> dict[str, Any]:
+    schema = fit.schema
+    shown = _fitted_parameters(fit) if chosen is None else fit.named.positions(chosen)
     numbers = {"coef": fit.solution.parameters}
     if not fit.why_no_inference:
         distribution = fit.distribution
         lower, upper = distribution.interval(level)
         numbers |= {"stderr": distribution.stderr, "t": distribution.t_values}
         numbers |= {"p_value": distribution.p_values, "lower": lower, "upper": upper}
-    terms = ["intercept", *fit.terms][shown]
+    names = ["intercept", *fit.terms]
+    terms = [names[j] for j in shown]
     targets = schema.target_names or [f"y{j}" for j in range(schema.n_targets)]
     labels = {} if schema.single_target else {"target": [y for y in targets for _ in terms]}
     columns = {name: values[:, shown].flatten() for name, values in numbers.items()}
@@ -57,15 +63,15 @@ def report(fit: Fit, level: float) -> Report:
     columns, identified = table(fit, level), fit.diagnostics.identified()
     known = np.tile(identified[_fitted_parameters(fit)], fit.schema.n_targets)
     columns["coef"] = np.where(known, columns["coef"], np.nan)
-    heading = [_first_line(fit)]
+    heading = [_first_line(fit), *_effect_lines(fit)]
     if not fit.why_no_inference:
         heading += _inference_lines(fit, level)
     return Report.of(heading, columns, _notes(fit, identified))
 
 
-def _fitted_parameters(fit: Fit) -> slice:
+def _fitted_parameters(fit: Fit) -> list[int]:
     """Among [intercept, coef]."""
-    return slice(0 if fit.solution.fit_intercept else 1, None)
+    return list(range(0 if fit.solution.fit_intercept else 1, 1 + fit.schema.n_features))
 
 
 def _first_line(fit: Fit) -> str:
@@ -80,21 +86,29 @@ def _first_line(fit: Fit) -> str:
         line += f", rank {fit.rank}"
     if not np.isnan(share := fit.diagnostics.share_explained()).all():
         line += f", {'R2' if squared else 'share of loss explained'} {brief(share)}"
-    return line
+    return line + f", within R2 {brief(fit.within_r2)}" if fit.solution.effects else line
+
+
+def _effect_lines(fit: Fit) -> list[str]:
+    if (effects := fit.solution.effects) is None:
+        return []
+    sizes = (len(effect.labels) for effect in effects.each)
+    return [
+        f"absorbed {name}: {size} levels" for name, size in zip(effects.names, sizes, strict=True)
+    ]
 
 
 def _inference_lines(fit: Fit, level: float) -> list[str]:
     test = fit.f_test
-    overall = {
-        "adjusted R2": fit.adjusted_r2,
-        "residual sd": fit.likelihood.sigma,
-        f"F({test.df_numerator}, {test.df_denominator})": test.statistic,
-        "p": test.p_value,
-    }
-    criteria = {"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+    overall = {f"F({test.df_numerator}, {test.df_denominator})": test.statistic, "p": test.p_value}
+    each = [overall if test.df_numerator else {}]
+    if fit.loss.is_squared:
+        each[0] = {"adjusted R2": fit.adjusted_r2, "residual sd": fit.likelihood.sigma} | each[0]
+        each.append({"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic})
     lines = [
         ", ".join(f"{name} {brief(value)}" for name, value in facts.items())
-        for facts in (overall, criteria)
+        for facts in each
+        if facts
     ]
     return [*lines, f"{fit.covariance_estimate}, {100 * level:g}% intervals"]
 
@@ -103,11 +117,20 @@ def _notes(fit: Fit, identified: Mask) -> list[str]:
     notes = []
     if fit.n_dropped:
         notes.append(f"Rows dropped for missing values: {fit.n_dropped}.")
-    terms = zip(["intercept", *fit.terms], identified, strict=True)
-    if dependent := [term for term, known in terms if not known]:
+    if fit.n_singletons:
+        notes.append(f"Rows alone in their level, which do not count: {fit.n_singletons}.")
+    terms, effects = np.array(["intercept", *fit.terms], object), fit.solution.effects
+    explained = np.isin(np.arange(-1, len(fit.terms)), effects.explained if effects else ())
+    if explained.any():
+        notes.append(
+            f"Not identified, as the effects explain it: {listing(list(terms[explained]))}."
+        )
+    if dependent := list(terms[~identified & ~explained]):
         notes.append(f"Not identified by the design, so no standard error: {listing(dependent)}.")
     if reason := fit.why_no_inference:
         notes.append(f"No standard errors: {reason}.")
     elif fit.df_resid == 0:
         notes.append("No residual degrees of freedom, so no standard errors.")
+    elif unknown := list(terms[identified & np.isnan(fit.distribution.stderr).any(axis=0)]):
+        notes.append(f"No positive variance could be estimated for {listing(unknown)}.")
     return notes

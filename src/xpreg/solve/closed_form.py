@@ -66,7 +66,7 @@ class ClosedForm(Solver):
         source: Source | None = None,
     ) -> Solution:
         """Without the factor's `source`, there are no rows to refine on."""
-        factor = factor.for_model(problem.fit_intercept)
+        factor = factor.for_model(problem.fit_intercept or factor.schema.n_absorbed > 0)
         whole = Factored(factor, problem.fit_intercept)
         reduced, penalty, path = whole.reduced, problem.penalty.for_schema(factor.schema), None
         if problem.search:

@@ -12,6 +12,7 @@ from xpreg.data import Counts, Schema, listing
 from xpreg.errors import RankWarning, warn
 from xpreg.factor import Factor
 from xpreg.losses import Loss
+from xpreg.solve.effects import Effects
 from xpreg.solve.path import PenaltyPath
 from xpreg.solve.penalty import Penalty
 
@@ -61,6 +62,8 @@ class Solution:
     failure: str | None = None
     #: For a loss other than the squared one, the share of it that the features explain.
     share_explained: Floats | None = None
+    #: They carry the constant, so there is no intercept beside them.
+    effects: Effects | None = None
 
     @property
     def schema(self) -> Schema:
@@ -85,13 +88,25 @@ class Solution:
         schema, factor = self.schema, self.factor
         if factor is None or not self.dependent or not self.penalty.is_zero:
             return
-        if factor.degrees_of_freedom(self.fit_intercept, schema.n_features).residual < 0:
+        is_wide = factor.degrees_of_freedom(self.fit_intercept, schema.n_features).residual < 0
+        if is_wide and self.effects is None:
             return
         names = schema.feature_names or range(schema.n_features)
+        explained = self.effects.explained if self.effects else ()
+        if explained:
+            listed = listing([names[j] for j in explained])
+            warn(
+                RankWarning(
+                    f"The absorbed effects explain {listed}, so no slope is identified there."
+                )
+            )
+        if not (dependent := [names[j] for j in self.dependent if j not in explained]):
+            return
         warn(
             RankWarning(
-                f"X has rank {self.rank} with {schema.n_features} columns. Dependent or "
-                f"constant columns: {listing([names[j] for j in self.dependent])}. Their "
+                f"X has rank {self.rank} with {schema.n_features} columns"
+                f"{', beside the absorbed effects' * bool(self.effects)}. Dependent or "
+                f"constant columns: {listing(dependent)}. Their "
                 "coefficients are those of least norm; drop redundant ones to identify the rest."
             )
         )

@@ -29,7 +29,8 @@ def read_batches(
     target: str | Sequence[str],
     features: str | Sequence[str] | None = None,
     weight: str | None = None,
-    groups: str | None = None,
+    groups: str | Sequence[str] | None = None,
+    absorb: str | Sequence[str] | None = None,
     decimal: str | None = None,
     na_values: str | float | Sequence[str | float] | None = None,
     encoding: str = "utf-8",
@@ -42,32 +43,26 @@ def read_batches(
     :param target: the name of y's column, or several.
     :param features: by default, every named column of the first file that has no other role.
     :param weight: the name of a column of sample weights.
-    :param groups: the name of a column of cluster labels.
+    :param groups: the name of a column of cluster labels, or two.
+    :param absorb: the name of a column whose levels each get an effect, or several.
     :param decimal: "." or "," in CSV. By default it is a point between commas, and otherwise
         whichever the numbers show.
     :param na_values: more words or numbers that stand for a missing value in CSV.
     :param encoding: that of CSV.
     """
     options = CsvOptions.of(decimal, na_values, encoding)
-    roles = Roles(target if isinstance(target, str) else tuple(_names(target)), weight, groups)
-    chosen = None if features is None else _names(features)
+    targets = target if isinstance(target, str) else tuple(column_names(target))
+    roles = Roles(targets, weight, tuple(column_names(groups)), tuple(column_names(absorb)))
+    chosen = None if features is None else column_names(features)
     roles.check(chosen)
-    if (path := _as_paths(source)) is not None:
+    if (path := as_paths(source)) is not None:
         dataset = Dataset.at(path, options)
         return FileBatches(roles, tuple(dataset.features(chosen, roles.names)), dataset)
     options.refuse_for(f"a {type(source).__name__}")
-    source = _unwrapped(source)
-    if (frame := _as_frame(source)) is not None:
+    source = unwrapped(source)
+    if (frame := as_frame(source)) is not None:
         return _frame_columns(frame, chosen, roles)
-    require_arrow()
-    from xpreg.data.files.lazy import LazyScan, is_lazy_table
-
-    if not is_lazy_table(source):
-        raise InputTypeError(
-            f"source must be a path or a list of them, a frame or a lazy table; got "
-            f"{type(source).__name__}. Arrays go to xpreg.fit, and batches to xpreg.fit_batches."
-        )
-    scan = LazyScan(source)
+    scan = lazy_scan("source", source)
     names = _features(scan.header, chosen, roles)
     forms = (scan.feature_form(name) or Form.TEXT_LEVEL for name in names)
     return LazyBatches(roles, tuple(map(Wanted, names, forms)), scan)
@@ -79,21 +74,22 @@ class Roles:
 
     target: str | tuple[str, ...]
     weight: str | None
-    groups: str | None
+    groups: tuple[str, ...]
+    absorb: tuple[str, ...]
 
     @property
     def targets(self) -> list[str]:
-        return _names(self.target)
+        return column_names(self.target)
 
     @property
     def names(self) -> list[str]:
-        return [*self.targets, *_names(self.weight), *_names(self.groups)]
+        return [*self.targets, *column_names(self.weight), *self.groups, *self.absorb]
 
     def check(self, features: list[str] | None) -> None:
         if features == [] or not self.targets:
             raise InputError("A fit needs at least one feature and one target column.")
-        if len(self.names) > len(self.targets) + bool(self.weight) + bool(self.groups):
-            raise InputError("weight and groups each name one column.")
+        if len(column_names(self.weight)) > 1:
+            raise InputError("weight names one column.")
         counts = Counter([*(features or ()), *self.targets])
         if repeated := sorted(name for name, count in counts.items() if count > 1):
             raise InputError(f"{listing(repeated)} is named twice in features and target.")
@@ -101,14 +97,14 @@ class Roles:
 
 @dataclass(frozen=True)
 class _ArrowBatches:
-    """Yields (X, y), then weights and groups where named. X is a PyArrow table."""
+    """Yields (X, y), then weights, groups and absorb where named. X is a PyArrow table."""
 
     roles: Roles
     features: tuple[Wanted, ...]
 
     def _wanted(self, labels: Form) -> list[Wanted]:
-        numbers = map(Wanted, [*self.roles.targets, *_names(self.roles.weight)])
-        groups = (Wanted(name, labels) for name in _names(self.roles.groups))
+        numbers = map(Wanted, [*self.roles.targets, *column_names(self.roles.weight)])
+        groups = (Wanted(name, labels) for name in (*self.roles.groups, *self.roles.absorb))
         return [*self.features, *numbers, *groups]
 
     def _batches(self, pieces: Iterable[Piece], place: str) -> Iterator[Batch]:
@@ -119,17 +115,20 @@ class _ArrowBatches:
             y = as_table([next(rest) for _ in roles.targets], list(map(Wanted, roles.targets)))
             parts = [as_table(piece.columns[:split], self.features)]
             parts.append(_series(y) if isinstance(roles.target, str) else y)
-            if roles.weight:
-                parts.append(_series(as_table([next(rest)], [Wanted(roles.weight)])))
-            if roles.groups:
-                parts += [*[None] * (not roles.weight), self._labels(next(rest))]
+            parts.append(roles.weight and _series(as_table([next(rest)], [Wanted(roles.weight)])))
+            for names in (roles.groups, roles.absorb):
+                columns = [self._labels(name, next(rest)) for name in names]
+                table = as_table(columns, list(map(Wanted, names)))
+                parts.append(_series(table) if len(names) == 1 else table if names else None)
+            while parts[-1] is None:
+                parts.pop()
             batch = Batch(parts)
             batch.place, batch.numbering = piece.place, piece.numbering
             yield batch
         if empty:
             raise FileError(f"There are no rows in {place}.")
 
-    def _labels(self, column: Any) -> Any:
+    def _labels(self, name: str, column: Any) -> Any:
         return column
 
 
@@ -141,13 +140,15 @@ class FileBatches(_ArrowBatches):
         wanted = self._wanted(Form.TEXT)
         return self._batches(refusing_totals(self.dataset.read(wanted), wanted), self.dataset.place)
 
-    def _labels(self, column: Any) -> Any:
-        return file_labels.by_value(column, self._kind_of_labels)
+    def _labels(self, name: str, column: Any) -> Any:
+        return file_labels.by_value(column, self._kinds_of_labels[name])
 
     @functools.cached_property
-    def _kind_of_labels(self) -> file_labels.Kind:
-        others = [name for name, _ in self._wanted(Form.TEXT)]
-        return self.dataset.kind_of_labels(self.roles.groups or "", others)
+    def _kinds_of_labels(self) -> dict[str, file_labels.Kind]:
+        others, roles = [name for name, _ in self._wanted(Form.TEXT)], self.roles
+        return {
+            name: self.dataset.kind_of_labels(name, others) for name in roles.groups + roles.absorb
+        }
 
 
 @dataclass(frozen=True)
@@ -172,13 +173,25 @@ def as_table(columns: Sequence[Any], wanted: Sequence[Wanted]) -> Any:
     return pyarrow.Table.from_arrays(coded, [name for name, _ in wanted])
 
 
+def lazy_scan(name: str, source: Any) -> LazyScan:
+    require_arrow()
+    from xpreg.data.files.lazy import LazyScan, is_lazy_table
+
+    if not is_lazy_table(source):
+        raise InputTypeError(
+            f"{name} must be a path or a list of them, a frame or a lazy table; got "
+            f"{type(source).__name__}. Arrays go to xpreg.fit, and batches to xpreg.fit_batches."
+        )
+    return LazyScan(source)
+
+
 def _features(header: Header, chosen: list[str] | None, roles: Roles) -> list[str]:
     names = chosen or header.default_features(roles.names)
     header.positions([*names, *roles.names])
     return names
 
 
-def _as_paths(source: Any) -> Any:
+def as_paths(source: Any) -> Any:
     """`source`, if it stands for files. `Path.glob` gives them in no order."""
     if isinstance(source, str | os.PathLike):
         return source
@@ -195,13 +208,13 @@ def _require_path(item: Any) -> str:
     return str(os.fspath(item))
 
 
-def _unwrapped(source: Any) -> Any:
+def unwrapped(source: Any) -> Any:
     import narwhals as nw
 
     return nw.to_native(source, pass_through=True)
 
 
-def _as_frame(source: Any) -> Any:
+def as_frame(source: Any) -> Any:
     """`source`, if it is a frame on Dask or in memory."""
     if dask.is_collection(source):
         return source if dask.is_frame(source) and source.ndim == 2 else None
@@ -210,14 +223,12 @@ def _as_frame(source: Any) -> Any:
 
 
 def _frame_columns(frame: Any, chosen: list[str] | None, roles: Roles) -> FrameColumns:
-    keys = list(frame.columns)
-    index = frame.to_native().schema.pandas_metadata if _is_arrow(frame) else None
-    header = Header("the frame", list(map(str, keys)), (index or {}).get("index_columns", ()))
+    keys, header = list(frame.columns), header_of(frame)
 
     def select(names: str | Sequence[str] | None) -> Any:
         if names is None:
             return None
-        positions = header.positions(_names(names))
+        positions = header.positions(column_names(names))
         if dask.is_collection(frame):
             return frame[
                 keys[positions[0]] if isinstance(names, str) else [keys[j] for j in positions]
@@ -227,14 +238,21 @@ def _frame_columns(frame: Any, chosen: list[str] | None, roles: Roles) -> FrameC
         return frame[:, positions].to_native()
 
     features = _features(header, chosen, roles)
-    return FrameColumns(*map(select, (features, roles.target, roles.weight, roles.groups)))
+    labels = (
+        names[0] if len(names) == 1 else names or None for names in (roles.groups, roles.absorb)
+    )
+    return FrameColumns(*map(select, (features, roles.target, roles.weight, *labels)))
 
 
-def _is_arrow(frame: Any) -> bool:
-    return not dask.is_collection(frame) and bool(frame.implementation.is_pyarrow())
+def header_of(frame: Any) -> Header:
+    is_arrow = not dask.is_collection(frame) and frame.implementation.is_pyarrow()
+    index = frame.to_native().schema.pandas_metadata if is_arrow else None
+    return Header(
+        "the frame", list(map(str, frame.columns)), (index or {}).get("index_columns", ())
+    )
 
 
-def _names(value: str | Sequence[str] | None) -> list[str]:
+def column_names(value: str | Sequence[str] | None) -> list[str]:
     single = isinstance(value, str) or not isinstance(value, Iterable)
     names: list[Any] = [] if value is None else [value] if single else list(value)
     for name in names:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from xpreg.data import vectors
 from xpreg.data.files import labels as file_labels
 from xpreg.data.files.csv.options import CsvOptions
 from xpreg.data.files.formats import is_text, open_file
+from xpreg.data.files.header import Header
 from xpreg.data.files.paths import PathLike, find_files, partition_values, varying_partitions
 from xpreg.data.files.scan import Form, Piece, Scan, Wanted
 from xpreg.data.schema import listing
@@ -39,6 +40,18 @@ class Dataset:
     @property
     def place(self) -> str:
         return listing([str(file) for file in self.files])
+
+    @property
+    def has_text(self) -> bool:
+        """Whether any file is CSV."""
+        return any(map(is_text, self.files))
+
+    def header(self, wanted: Sequence[str]) -> Header:
+        """The first file's, with the columns that folders add. `wanted` help to find it."""
+        with open_file(self.files[0], wanted, self.options) as scan:
+            own, folders = scan.header, varying_partitions(self.files)
+        names = [*own.names, *(name for name in partition_values(self.files[0]) if name not in own)]
+        return Header(own.place, names, set(names).difference(own.data, folders))
 
     def features(self, chosen: Sequence[str] | None, others: Sequence[str]) -> list[Wanted]:
         """As the first file has them. By default they are all its columns but the `others`."""
@@ -67,7 +80,7 @@ class Dataset:
         with open_file(self.files[0], features, self.options) as scan:
             return [vectors.stored_name(feature, scan.header) for feature in features]
 
-    def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Iterator[Piece]:
+    def read(self, wanted: Sequence[Wanted], *, blanks: bool = False) -> Generator[Piece]:
         for file in self.files:
             with open_file(file, [name for name, _ in wanted], self.options) as scan:
                 outer = {name for name in partition_values(file) if name not in scan.header}

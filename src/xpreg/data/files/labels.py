@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from xpreg.backends import HostArray
 from xpreg.data.files.csv.options import MISSING
-from xpreg.data.groups import label_text
+from xpreg.data.labels import label_text
 from xpreg.data.levels import Level
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
@@ -37,6 +38,11 @@ class Kind(enum.IntEnum):
     TEXT = 2
 
 
+def is_missing(text: str) -> bool:
+    """Whether it would be, among numbers."""
+    return text in _MISSING
+
+
 def kind_of(pieces: Iterable[Iterable[str | None]]) -> Kind:
     """Of one file's labels. It reads no further than the first word."""
     spellings: dict[tuple[str, str], str] = {}
@@ -54,7 +60,10 @@ def kind_of(pieces: Iterable[Iterable[str | None]]) -> Kind:
 
 
 def by_value(column: Any, kind: Kind) -> Any:
-    """An Arrow column of text, with one spelling for each value and null for a missing one."""
+    """An Arrow column of text, with one spelling for each value and null for a missing one.
+
+    Where all are numbers, it holds numbers.
+    """
     import pyarrow
 
     def respelled(text: str) -> str | None:
@@ -65,7 +74,28 @@ def by_value(column: Any, kind: Kind) -> Any:
     whole = column.combine_chunks() if isinstance(column, pyarrow.ChunkedArray) else column
     coded = whole.dictionary_encode()
     spellings = pyarrow.array(map(respelled, coded.dictionary.to_pylist()), pyarrow.string())
-    return pyarrow.chunked_array([spellings.take(coded.indices)])
+    values = _as_numbers(spellings) if kind == Kind.VALUES else spellings
+    return pyarrow.chunked_array([values.take(coded.indices)])
+
+
+def _as_numbers(spellings: Any) -> Any:
+    """Unless that would round one, or some are dates."""
+    import pyarrow
+
+    with suppress(pyarrow.ArrowInvalid):
+        return spellings.cast(pyarrow.int64())
+    with suppress(pyarrow.ArrowInvalid):
+        floats = spellings.cast(pyarrow.float64())
+        if (abs(floats.drop_null().to_numpy()) < 1e15).all():
+            return floats
+    return spellings
+
+
+def kind_of_known(labels: HostArray) -> Kind:
+    """How to read the labels of a file, to compare them with these."""
+    if labels.dtype.kind != "U" or all(_value(label) == label for label in labels.tolist()):
+        return Kind.VALUES
+    return Kind.TEXT
 
 
 def as_levels(column: Any, levels: Sequence[Level]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import narwhals as nw
 import pyarrow
@@ -13,6 +13,8 @@ from xpreg.data.files.ahead import map_ahead
 from xpreg.data.files.columnar import BUFFER_BYTES
 from xpreg.data.files.typed import TypedScan
 from xpreg.errors import InputError
+
+_COPIED_ROWS = 1 << 16
 
 
 def is_lazy_table(source: Any) -> bool:
@@ -43,6 +45,14 @@ class LazyScan(TypedScan):
         stream, self._unread, self._was_read = self._unread, None, True
         names = [self.header.names[position] for position in positions]
         return stream or _scan(self._source, positions, names, n_rows)
+
+    def copy_to(self, file: IO[bytes], positions: list[int]) -> None:
+        """Write those columns as an Arrow stream."""
+        names = [self.header.names[position] for position in positions]
+        schema = self._schema.empty_table().select(names).schema
+        with pyarrow.ipc.new_stream(file, schema) as writer:
+            for batch in self.batches(positions, _COPIED_ROWS):
+                writer.write_batch(batch.select(names))
 
 
 def _stream(source: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +20,15 @@ from xpreg.errors import FileError, InputError
 from xpreg.factor import Factor
 from xpreg.inference import COVARIANCES, CovarianceEstimate
 from xpreg.losses import Custom, Huber, LogCosh, Loss, Quantile, Squared
+from xpreg.result.storage import effects, formula
 from xpreg.result.storage.archive import Archive
-from xpreg.result.storage.contents import PENALTY_ARRAYS, VERSION, StoredFit, StoredStatistics
+from xpreg.result.storage.contents import (
+    PENALTY_ARRAYS,
+    VERSION,
+    StoredFit,
+    StoredStatistics,
+    require,
+)
 from xpreg.solve import LassoPath, Penalty, PenaltyPath, RidgePath, ShiftedIntercept, Solution
 
 #: For an axis whose length the header does not give. The file's size bounds it.
@@ -38,7 +46,7 @@ def read(path: PathLike, backend: Backend) -> StoredStatistics | StoredFit:
         with file:
             archive = Archive(file)
             if (version := archive.scalar("xpreg_version", "i")) <= VERSION:
-                _require(version > 0)
+                require(version > 0)
                 stored = _decode(json.loads(archive.scalar("header", "S")), archive, backend)
                 archive.require_all_read()
                 return stored
@@ -52,23 +60,18 @@ def read(path: PathLike, backend: Backend) -> StoredStatistics | StoredFit:
     )
 
 
-def _require(*conditions: object) -> None:
-    if not all(conditions):
-        raise ValueError("The header and the arrays do not make a result.")
-
-
 def _is_count(value: object, most: float) -> bool:
     return type(value) is int and 0 <= value <= most
 
 
 def _numbers(archive: Archive, name: str, *shape: int | range) -> Floats:
     array = archive.floats(name, *shape)
-    _require(not np.isnan(array).any())
+    require(not np.isnan(array).any())
     return array
 
 
 def _decode(header: Any, archive: Archive, backend: Backend) -> StoredStatistics | StoredFit:
-    _require(header["kind"] in ("fit", "statistics"), header["missing"] in ("raise", "drop"))
+    require(header["kind"] in ("fit", "statistics"), header["missing"] in ("raise", "drop"))
     counts, factor = _counts(header), None
     if header["kind"] == "statistics" or header["rank"] is not None:
         factor = _factor(header, archive, counts)
@@ -76,12 +79,23 @@ def _decode(header: Any, archive: Archive, backend: Backend) -> StoredStatistics
         if header["kind"] == "statistics":
             return StoredStatistics(factor, header["missing"])
     solution = _solution(header, archive, counts, factor)
-    return StoredFit(solution, header["missing"], _covariance(header, archive, counts))
+    if "effects" in header:
+        require(solution.shifted, factor, not solution.fit_intercept)
+        solution = replace(
+            solution, effects=effects.decode(header["effects"], archive, counts.schema)
+        )
+    model = formula.decode(header["formula"], counts.schema) if "formula" in header else None
+    return StoredFit(solution, header["missing"], _covariance(header, archive, counts), model)
 
 
 def _counts(header: Any) -> Counts:
     stored = header["tally"]
-    schema = _schema(stored["schema"])
+    absorbed = header.get("effects", {"names": [], "n_absorbed": 0, "n_singletons": 0})
+    schema = replace(
+        _schema(stored["schema"]),
+        effects=tuple(absorbed["names"]),
+        n_absorbed=absorbed["n_absorbed"],
+    )
     observed, excluded = levels.declared(schema.columns), frozenset[tuple[str, Level]]()
     if "levels" in header:
         observed = frozenset(map(tuple, header["levels"]["observed"]))
@@ -94,11 +108,15 @@ def _counts(header: Any) -> Counts:
         log_weight=stored["log_weight"],
         observed=observed,
         excluded=excluded,
+        n_singletons=absorbed["n_singletons"],
     )
-    _require(
+    require(
         _is_count(counts.n_rows, math.inf),
         _is_count(counts.n_dropped, counts.n_rows),
         _is_count(counts.n_obs, counts.n_kept),
+        _is_count(counts.n_singletons, counts.n_kept - counts.n_obs),
+        _is_count(schema.n_absorbed, counts.n_obs),
+        all(isinstance(name, str | None) for name in schema.effects),
         math.isfinite(counts.log_weight),
     )
     return counts
@@ -114,9 +132,10 @@ def _schema(stored: Any) -> Schema:
         dtype=stored["dtype"],
     )
     columns, targets = schema.columns or (), schema.target_names
-    _require(
+    require(
         schema.dtype in ROUNDOFF,
-        schema.roundoff and all(0 < roundoff < 1 for roundoff in schema.roundoff),
+        schema.roundoff or schema.columns == (),
+        all(0 < roundoff < 1 for roundoff in schema.roundoff),
         _is_count(schema.n_targets, 1 if schema.single_target else math.inf) and schema.n_targets,
         targets is None or len(targets) == schema.n_targets,
         all(isinstance(name, str) for name in targets or ()),
@@ -132,7 +151,7 @@ def _column(stored: Any) -> Column:
         first_coded=stored["first_coded"],
         unseen=tuple(stored["unseen"]),
     )
-    _require(
+    require(
         isinstance(column.name, str),
         _is_count(column.first_coded, 1),
         all(isinstance(level, Level) for level in (*(column.levels or ()), *column.unseen)),
@@ -141,7 +160,7 @@ def _column(stored: Any) -> Column:
 
 
 def _tuple_or_none(values: Any) -> tuple[Any, ...] | None:
-    _require(values is None or isinstance(values, list))
+    require(values is None or isinstance(values, list))
     return None if values is None else tuple(values)
 
 
@@ -150,7 +169,7 @@ def _factor(header: Any, archive: Archive, counts: Counts) -> Factor:
     R = _numbers(archive, "R", range(schema.n_features + 3), schema.n_augmented)
     shift = _numbers(archive, "shift", schema.n_augmented - 1)
     factor = Factor(HOST, HOST.from_host(R), HOST.from_host(shift), counts, error)
-    _require((factor.root_weight > 0) == (counts.n_obs > 0), 0 <= error < 1)
+    require((factor.root_weight > 0) == (counts.n_obs > 0), 0 <= error < 1)
     if "levels" in header:
         return factor
     return replace(factor, counts=replace(counts, observed=_levels_with_weight(factor)))
@@ -172,7 +191,7 @@ def _levels_with_weight(factor: Factor) -> LevelSet:
 
 def _solution(header: Any, archive: Archive, counts: Counts, factor: Factor | None) -> Solution:
     d, k = counts.schema.n_features, counts.schema.n_targets
-    _require(
+    require(
         header["rank"] is None or _is_count(header["rank"], d),
         all(_is_count(column, d - 1) for column in header["dependent"]),
         isinstance(header["fit_intercept"], bool),
@@ -187,7 +206,7 @@ def _solution(header: Any, archive: Archive, counts: Counts, factor: Factor | No
         share = archive.floats("share_explained", k)
     history, penalty = archive.floats("history", _ANY), _penalty(header, archive, counts.schema)
     solver = header.get("solver", None if len(history) else "ClosedForm")
-    _require(solver is None or isinstance(solver, str))
+    require(solver is None or isinstance(solver, str))
     return Solution(
         solver=solver,
         fit_intercept=header["fit_intercept"],
@@ -247,7 +266,15 @@ def _path(header: Any, archive: Archive, schema: Schema, penalty: Penalty) -> Pe
 def _covariance(header: Any, archive: Archive, counts: Counts) -> CovarianceEstimate:
     if not header["robust"]:
         return CovarianceEstimate()
-    (name, n_groups), d = header["robust"], counts.schema.n_features
-    _require(name in COVARIANCES, n_groups is None or _is_count(n_groups, counts.n_obs))
-    roots = archive.floats("roots", counts.schema.n_targets, d + 1, range(d + 2))
-    return CovarianceEstimate(name, roots, n_groups)
+    (name, stored), d, k = header["robust"], counts.schema.n_features, counts.schema.n_targets
+    n_groups = tuple(stored) if isinstance(stored, list) else () if stored is None else (stored,)
+    require(
+        name in COVARIANCES or re.fullmatch(r"NeweyWest\(\d+\)", name),
+        all(_is_count(count, counts.n_obs) for count in n_groups),
+    )
+    roots, negative, unmeasured = (
+        archive.floats(key, k, d + 1, range(d + 2)) if key == "roots" or key in archive else None
+        for key in ("roots", "negative_roots", "unmeasured")
+    )
+    noise = archive.floats("noise", k) if "noise" in archive else None
+    return CovarianceEstimate(name, roots, n_groups, negative, unmeasured, noise)

@@ -11,8 +11,15 @@ from xpreg.backends import to_host
 from xpreg.data import Column, Counts, Schema
 from xpreg.data.files.paths import PathLike
 from xpreg.data.files.replacing import replacing
+from xpreg.inference import COVARIANCES
 from xpreg.losses import Huber, LogCosh, Loss, Quantile, Squared
-from xpreg.result.storage.contents import PENALTY_ARRAYS, StoredFit, StoredStatistics
+from xpreg.result.storage import effects, formula
+from xpreg.result.storage.contents import (
+    COVARIANCE_ARRAYS,
+    PENALTY_ARRAYS,
+    StoredFit,
+    StoredStatistics,
+)
 from xpreg.solve import LassoPath, Solution
 
 
@@ -29,6 +36,9 @@ def write(path: PathLike, stored: StoredFit | StoredStatistics) -> None:
             arrays |= {name: getattr(penalty, name) for name in PENALTY_ARRAYS}
         if stored.covariance.roots is not None:
             arrays["roots"] = stored.covariance.roots
+        more_header, more_arrays = _of_version_3(stored)
+        if more_header or more_arrays or stored.covariance.name not in COVARIANCES:
+            version, header, arrays = 3, header | more_header, arrays | more_arrays
         factor, counts = solution.factor, solution.counts
     else:
         header, arrays = {"kind": "statistics", "missing": stored.missing}, {}
@@ -42,6 +52,23 @@ def write(path: PathLike, stored: StoredFit | StoredStatistics) -> None:
         np.savez(file, xpreg_version=version, header=text.encode(), **arrays)
 
 
+def _of_version_3(stored: StoredFit) -> tuple[dict[str, Any], dict[str, Any]]:
+    solution, header = stored.solution, dict[str, Any]()
+    arrays = {name: getattr(stored.covariance, name) for name in COVARIANCE_ARRAYS}
+    arrays = {name: array for name, array in arrays.items() if array is not None}
+    if stored.formula is not None:
+        header["formula"] = formula.encode(stored.formula)
+    if solution.effects is not None:
+        header["effects"], of_effects = effects.encode(solution.effects)
+        header["effects"] |= {
+            "names": solution.schema.effects,
+            "n_absorbed": solution.schema.n_absorbed,
+            "n_singletons": solution.counts.n_singletons,
+        }
+        arrays |= of_effects
+    return header, arrays
+
+
 def _is_one_ridge_penalty(solution: Solution) -> bool:
     penalty = solution.penalty
     numbers = all(isinstance(getattr(penalty, name), float) for name in PENALTY_ARRAYS)
@@ -52,6 +79,9 @@ def _is_one_ridge_penalty(solution: Solution) -> bool:
 def _fit_header(stored: StoredFit) -> dict[str, Any]:
     solution, covariance = stored.solution, stored.covariance
     solver = {} if solution.solver in (None, "ClosedForm") else {"solver": solution.solver}
+    n_groups = (
+        covariance.n_groups[0] if len(covariance.n_groups) == 1 else covariance.n_groups or None
+    )
     return solver | {
         "kind": "fit",
         "missing": stored.missing,
@@ -61,7 +91,7 @@ def _fit_header(stored: StoredFit) -> dict[str, Any]:
         "rank": solution.rank,
         "dependent": solution.dependent,
         "converged": solution.converged,
-        "robust": None if covariance.roots is None else [covariance.name, covariance.n_groups],
+        "robust": None if covariance.roots is None else [covariance.name, n_groups],
         "anchor": solution.shifted is not None,
         "share_explained": solution.share_explained is not None,
     }

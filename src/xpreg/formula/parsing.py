@@ -1,0 +1,172 @@
+"""What formulaic decides: a formula's terms, their contrasts, and the columns that would repeat."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xpreg.data import listing
+from xpreg.data.files.header import Header
+from xpreg.errors import InputError
+from xpreg.formula.expressions import Constant, Variable
+from xpreg.formula.factors import Contrast, Factor, Term
+from xpreg.formula.syntax import Categorical, Reader
+from xpreg.formula.transforms import require_formulaic
+
+#: fixest's firm^year, among the absorbed effects.
+_CARET = re.compile(r"\^(?=[^|(){}]*$)(?=\s*[^\s\d])(?=[^`]*(`[^`]*`[^`]*)*$)")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A formula whose factors have no state or levels yet. Terms name their factors."""
+
+    text: str
+    factors: dict[str, Factor]
+    #: Those that are written as C(...).
+    categorical: dict[str, Categorical]
+    targets: list[str]
+    terms: list[tuple[str, ...]]
+    has_intercept: bool
+    #: For each effect, the columns whose combinations are its levels.
+    absorbed: tuple[tuple[str, ...], ...]
+
+    def with_options(self, fit_intercept: bool, absorb: Sequence[str]) -> Parsed:
+        """Absorbed effects hold a constant, whatever the formula says."""
+        absorbed = tuple(dict.fromkeys([*self.absorbed, *((name,) for name in absorb)]))
+        has_intercept = (self.has_intercept and fit_intercept) or bool(absorbed)
+        if not (self.terms or has_intercept):
+            raise InputError(f"The formula {self.text!r} has nothing right of ~ to fit.")
+        return replace(self, has_intercept=has_intercept, absorbed=absorbed)
+
+
+def parse(
+    text: str, header: Header, roles: Sequence[str], context: Mapping[str, Any] | None
+) -> Parsed:
+    """A dot stands for the columns that are in no other part, and have none of the `roles`."""
+    factors, categorical = dict[str, Factor](), dict[str, Categorical]()
+
+    def read(term: Any) -> tuple[str, ...]:
+        for own in term.factors:
+            if own.expr not in factors:
+                factors[own.expr], coding = _factor(own, header, context)
+                categorical.update({} if coding is None else {own.expr: coding})
+        return tuple(own.expr for own in term.factors)
+
+    left, right, effects = _sides(text, [])
+    absorbed = tuple(_effect(term, header) for term in effects if str(term) != "1")
+    targets = list(map(read, left))
+    taken = [*roles, *(name for own in absorbed for name in own)]
+    taken += [name for own in factors.values() for name, _ in own.expression.uses()]
+    if "." in text:
+        positions = {header.position(name) for name in taken}
+        others = [name for j, name in enumerate(header.names) if j not in positions]
+        right = _sides(text, [name for name in others if name in header.data])[1]
+    if any(len(target) > 1 for target in targets):
+        raise InputError("Left of ~, write a product as I(a * b).")
+    terms = [read(term) for term in right if str(term) != "1"]
+    has_intercept = len(terms) < len(right)
+    return Parsed(
+        text, factors, categorical, [name for (name,) in targets], terms, has_intercept, absorbed
+    )
+
+
+def _sides(text: str, available: list[str]) -> tuple[Any, Any, Any]:
+    require_formulaic()
+    import formulaic
+
+    context = {"__formulaic_variables_available__": available}
+    try:
+        formula: Any = formulaic.Formula.from_spec(
+            _CARET.sub(":", text) if "|" in text else text, context=context
+        )
+    except Exception as error:  # Python's parser raises its own kinds, and so does a bad token.
+        reason = " ".join(_COLOURS.sub("", str(error)).split())
+        raise InputError(f"The formula cannot be parsed: {reason}") from error
+    left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
+    parts = right if isinstance(right, tuple) else (right, ())
+    if not left or isinstance(left, tuple) or len(parts) > 2:
+        raise InputError(
+            f"A formula reads 'target ~ terms' or 'target ~ terms | effects'; got {text!r}."
+        )
+    return left, *parts
+
+
+def _factor(
+    factor: Any, header: Header, context: Mapping[str, Any] | None
+) -> tuple[Factor, Categorical | None]:
+    if factor.eval_method.value == "lookup":
+        header.position(factor.expr)
+        return Factor(factor.expr, Variable(factor.expr)), None
+    expression, coding = Reader(factor.expr, header, context).read()
+    if isinstance(expression, Constant) and factor.eval_method.value != "literal":
+        raise InputError(f"{factor.expr} is a constant, and no column of the data.")
+    return Factor(factor.expr, expression), coding
+
+
+def _effect(term: Any, header: Header) -> tuple[str, ...]:
+    expressions = [_factor(own, header, {})[0].expression for own in term.factors]
+    names = tuple(own.name for own in expressions if isinstance(own, Variable))
+    if len(names) < len(expressions):
+        raise InputError(f"After | stand columns, or their combinations as a:b; got {term}.")
+    return names
+
+
+def coded(factor: Factor, contrasts: Any) -> Factor:
+    """With formulaic's `contrasts` for its levels."""
+    from formulaic.transforms.contrasts import TreatmentContrasts
+
+    assert factor.column is not None
+    levels = list(factor.column.levels or ())
+    if contrasts is None or len(levels) < 2:
+        return factor
+    try:
+        names = list(contrasts.get_coding_column_names(levels, reduced_rank=True))
+        if isinstance(contrasts, TreatmentContrasts):
+            (reference,) = set(levels).difference(names)
+            return replace(factor, reference=levels.index(reference))
+        matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=float)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"The contrasts of {factor.name} do not suit its levels {listing(levels)}: {error}"
+        ) from error
+    form = contrasts.get_factor_format(levels, reduced_rank=True)
+    suffixes = tuple(form.format(name="", field=name)[1:-1] for name in names)
+    return replace(factor, contrast=Contrast(matrix, suffixes))
+
+
+def full_rank_terms(parsed: Parsed, factors: Mapping[str, Factor]) -> list[Term]:
+    """formulaic leaves out the columns that earlier terms span. That depends only on which factors
+    span the constant, so it is asked about stand-ins."""
+    if not any(factor.spans_constant for factor in factors.values()):
+        products = ([tuple((factors[name], False) for name in term)] for term in parsed.terms)
+        return list(map(Term, map(":".join, parsed.terms), products))
+    import formulaic
+    import pandas
+
+    aliases = {name: f"f{j}" for j, name in enumerate(factors)}
+    by_alias = dict(zip(aliases.values(), factors.values(), strict=True))
+    stand_ins = {
+        alias: pandas.Categorical(["a", "b"]) if own.spans_constant else [0.0, 1.0]
+        for alias, own in by_alias.items()
+    }
+    texts = ["1"] * parsed.has_intercept + [
+        ":".join(map(aliases.__getitem__, t)) for t in parsed.terms
+    ]
+    formula: Any = formulaic.Formula(texts, _ordering="none")
+    structure = formula.get_model_matrix(pandas.DataFrame(stand_ins)).model_spec.structure
+    return [
+        Term(
+            ":".join(term),
+            [
+                tuple((by_alias[own.factor.expr], own.reduced) for own in product.factors)
+                for product in encoded.scoped_terms
+            ],
+        )
+        for term, encoded in zip(parsed.terms, structure[parsed.has_intercept :], strict=True)
+    ]
