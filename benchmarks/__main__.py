@@ -11,13 +11,14 @@ from benchmarks import report
 
 ROOT = Path(__file__).parents[1]
 TARGETS = ["map", "inputs", "closed_form", "descent", "features", "large_data", "sources"]
-TARGETS += ["penalties"]
+TARGETS += ["penalties", "formulas"]
 SUITES = {
     "all": [*TARGETS, "scaling"],
     "targets": TARGETS,
     "study": ["scaling"],
     "sources": ["sources"],
     "penalties": ["penalties"],
+    "formulas": ["formulas"],
 }
 
 

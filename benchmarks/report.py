@@ -57,6 +57,8 @@ CATEGORIES = [(4,), (12, 7), (50,), (16, 3, 105)]
 SPARSE_SHAPES = [((100_000, 100_000), 50, True), ((200_000, 2000), 20, False)]
 #: Of the least l1 that leaves every slope at zero.
 WIDE_SHARES = [0.1, 0.01, 0.001]
+#: The share of the rows in which a worker is at another firm than their own.
+MOBILITY = {"random firms": 1.0, "few movers": 0.01, "few movers, to nearby firms": 0.01}
 
 
 def label(shape):
@@ -128,6 +130,10 @@ TARGETS = [
         for share in WIDE_SHARES
         for peer, limit in (("scikit-learn", 1), ("skglm", 2))
     ),
+    Target("flights", "xpreg", "pyfixest", 0.1),
+    *(Target(f"two effects, {name}", "xpreg", BEST_LIBRARY, 1) for name in MOBILITY),
+    Target("100 terms", "xpreg", "statsmodels", 0.1),
+    Target("100 terms", "xpreg", "statsmodels", 0.1, "megabytes"),
     Target("folds", "300 folds", "30 folds", 11),
     *(
         Target("stack", x, "loop of numpy.linalg.lstsq", 1)

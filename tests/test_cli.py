@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import xpreg
+from tests import tables
 from tests.support import ROOT, assert_close, exact, noisy_plane
 from xpreg.cli import main
 
@@ -286,3 +287,59 @@ def test_penalties_that_cannot_be(data, run, options, message):
     status, _, error = run(f"fit data.csv -t y {options}")
     assert status
     assert message in error
+
+
+@pytest.fixture
+def wages(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (frame := tables.wages()[:800]).to_csv("wages.csv", index=False)
+    frame.drop(columns="wage").to_csv("new.csv", index=False)
+    return frame
+
+
+def predictions_of(run, line):
+    status, output, errors = run(line)
+    assert status == 0, errors
+    return np.genfromtxt(output.splitlines()[1:], delimiter=",")
+
+
+def test_a_formula_and_its_predictions(wages, run):
+    formula = "np.log(wage)~center(exper)*race+C(job)+I(region=='south')"
+    peer = pytest.importorskip("statsmodels.formula.api").ols(formula, wages)
+    line = f"fit wages.csv --formula {formula} --cov-type newey-west --lags 3 --json --save m.npz"
+    table = json.loads(run(line)[1])["table"]
+    peer = peer.fit(cov_type="HAC", cov_kwds={"maxlags": 3}, use_t=True)
+    assert_close(np.sort(table["stderr"]), np.sort(peer.bse), 1e-8)
+    predictions = predictions_of(run, "predict m.npz new.csv --interval mean")
+    assert_close(predictions, np.c_[peer.fittedvalues, peer.get_prediction().conf_int()], 1e-8)
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["--formula wage~union+married|nr+region", "-t wage -f union,married --absorb nr,region"],
+)
+def test_absorbed_effects(wages, run, model):
+    line = f"fit wages.csv {model} --cov-type cluster --groups nr,year --save m.npz"
+    assert "absorbed nr: 100 levels\nabsorbed region: 4 levels" in run(line)[1]
+    A = np.c_[wages.union, wages.married, tables.dummies(wages.nr, wages.region)]
+    fitted = A @ np.linalg.lstsq(A, wages.wage)[0]
+    assert_close(predictions_of(run, "predict m.npz new.csv"), fitted, 1e-9)
+    wages[:2].assign(nr=[wages.nr[0], -1]).to_csv("new.csv", index=False)
+    assert "unseen level -1" in run("predict m.npz new.csv")[2]
+    predictions = predictions_of(run, "predict m.npz new.csv --unseen nan --keep year")
+    assert_close(predictions[:, 1], [fitted[0], np.nan], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--formula wage~educ.mean()", "needs Python code"),
+        ("--formula wage~educ -t wage", "takes the place of"),
+        ("--formula wage~educ --lags 2", "go together"),
+        ("--formula wage~educ|nr --loss huber", "cannot be absorbed"),
+    ],
+)
+def test_formula_refusals(wages, run, options, message):
+    status, _, errors = run(f"fit wages.csv {options}")
+    assert status
+    assert message in errors

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import xpreg
+from tests import tables
 from tests.support import assert_close, exact, noisy_plane
 from xpreg.errors import InputError
 
@@ -86,3 +87,31 @@ def test_path(rng, ax, name):
     assert_close(ax.figure.axes[1].lines[0].get_ydata(), fit.path.scores)
     with pytest.raises(InputError, match="no path"):
         xpreg.plot.path(xpreg.fit(X, y))
+
+
+@pytest.mark.parametrize("effects", ["", "| year"])
+def test_a_line_follows_a_variable_through_its_terms(ax, effects):
+    data = tables.wages()
+    fit = xpreg.fit_formula(f"log(wage) ~ exper * race + I(exper**2) + educ {effects}", data)
+    across, up = xpreg.plot.line(fit, data, feature="exper", ax=ax).lines[0].get_data()
+    slope, curvature = fit["exper"] + fit["exper:race[T.other]"], fit["I(exper ** 2)"]
+    assert_close(np.polyfit(across, up, 2)[:2], [curvature, slope], 1e-8)
+    x, y = ax.collections[0].get_offsets().T
+    assert_close(y - np.polyval(np.polyfit(across, up, 2), x), fit.residuals(data), 0, 1e-9)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("exper", "log(wage), adjusted")
+
+
+def test_a_line_over_levels(ax):
+    data = tables.wages()
+    xpreg.plot.line(xpreg.fit_formula("wage ~ race", data), data, ax=ax)
+    means = data.groupby("race").wage.mean()
+    assert_close(ax.lines[0].get_ydata(), means)
+    assert [label.get_text() for label in ax.get_xticklabels()] == list(means.index)
+
+
+def test_a_choice_of_terms(ax):
+    fit = xpreg.fit_formula("wage ~ educ + race + C(job)", tables.wages())
+    xpreg.plot.coefficients(fit, terms=["race", "educ"], ax=ax)
+    names = ["race[T.hispanic]", "race[T.other]", "educ"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == names
+    assert_close(ax.collections[1].get_offsets()[:, 0], [fit[name] for name in names])

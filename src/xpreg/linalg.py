@@ -36,6 +36,8 @@ def diagonal_matrix(backend: Backend, values: Array) -> Array:
 def least_singular_value(backend: Backend, R: Array, scale: Array | None = None) -> float:
     """An O(d²) estimate, from above, for the upper triangle T = R · diag(1 / scale)."""
     xp = backend.xp
+    if R.shape[1] == 0:
+        return xp.inf
     scale = backend.zeros(R.shape[1]) + 1.0 if scale is None else scale
     least_pivot = float(xp.min(xp.abs(xp.linalg.diagonal(R)) / scale))
     if not least_pivot > _ZERO_PIVOT:

@@ -6,7 +6,7 @@ import pytest
 import xpreg
 from tests.support import assert_close, conditioned, noisy_plane
 from xpreg import SufficientStats
-from xpreg.errors import InferenceError, InputError
+from xpreg.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("float32_products")
 
@@ -92,8 +92,7 @@ def test_a_leverage_of_one_is_seen_through_float32_products(rng, value):
     fit = xpreg.fit(X, y)
     assert fit.factor_error > 0
     assert np.flatnonzero(np.isnan(fit.studentized_residuals(X, y))).tolist() == [77]
-    with pytest.raises(InferenceError, match="leverage 1"):
-        xpreg.fit(X, y, cov_type="HC3")
+    assert np.flatnonzero(np.isnan(xpreg.fit(X, y, cov_type="HC3").stderr)).tolist() == [0]
 
 
 def test_a_robust_variance_of_zero_is_seen_in_large_float32_data(rng):

@@ -1,23 +1,22 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
 import xpreg
 from tests.support import assert_close, in_batches, noisy_plane
 from xpreg.errors import InputError
-from xpreg.inference.covariance import Sandwich
+from xpreg.inference.covariance import Meat, Sandwich
 
 
-@dataclass(frozen=True)
 class Doubled(Sandwich):
+    name = "doubled"
+
     def meat(self, scores):
-        return 4 * scores.outer_products(0)[0], None
+        return Meat(4 * scores.outer_products(0)[0])
 
 
 def test_a_new_kind_needs_only_its_meat(sm, rng):
     X, y = noisy_plane(rng)
-    fit = xpreg.fit_batches(in_batches(70, X, y), cov_type=Doubled("doubled"))
+    fit = xpreg.fit_batches(in_batches(70, X, y), cov_type=Doubled())
     assert_close(fit.stderr, 2 * sm.OLS(y, sm.add_constant(X)).fit(cov_type="HC0").bse[1:], 1e-10)
     assert "doubled standard errors" in fit.summary()
 

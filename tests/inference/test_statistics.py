@@ -182,12 +182,6 @@ def test_constant_target(rng, cov_type):
     assert "R2 1" in fit.summary()
 
 
-def test_a_row_of_leverage_one_stops_hc3(rng):
-    X, y = noisy_plane(rng)
-    with pytest.raises(InferenceError, match="leverage 1"):
-        xpreg.fit(np.c_[X, np.arange(200) == 5], y, cov_type="HC3")
-
-
 def test_a_weighted_fit_needs_weights_for_its_diagnostics(rng):
     (X, y), w = noisy_plane(rng), rng.uniform(1, 9, 200)
     fit = xpreg.fit(X, y, sample_weight=w)

@@ -47,3 +47,14 @@ PENALISED = {
     "lasso-path": lambda: xpreg.fit(X, y, alpha=1.0, l1=xpreg.CrossValidation(3, ALPHAS)),
     "per-target": lambda: xpreg.fit(X, Y, alpha=xpreg.CrossValidation(3, per_target=True)),
 }
+TABLE = FRAME.assign(z=X[:, 1], y=y, firm=GROUPS, day=pd.to_datetime(_ROW // 6, unit="D"))
+FORMULA = "y ~ bs(x, df=4) + log(z + 1):kind + I(kind == 'a') + scale(z)"
+TWO_WAY = {"cov_type": "cluster", "groups": np.c_[GROUPS, _ROW // 6]}
+#: And these version 3.
+MODELS = {
+    "formula": lambda: xpreg.fit_formula(FORMULA, TABLE[:-1]),
+    "effects": lambda: xpreg.fit_formula("y ~ x + z | firm + day", TABLE),
+    "two-way": lambda: xpreg.fit(X, y, **TWO_WAY),
+    "huber-errors": lambda: xpreg.fit(X, OUTLYING, loss=Huber(2.0), cov_type="HC0"),
+    "leverage-one": lambda: xpreg.fit(np.c_[X, _ROW == 0], y, cov_type="HC3"),
+}

@@ -14,7 +14,7 @@ from xpreg.losses import LogCosh, Quantile
 
 pytest.importorskip("pandas")
 from tests.result import kinds_of_fit as data
-from tests.result.kinds_of_fit import KINDS, PENALISED, X, Y, y
+from tests.result.kinds_of_fit import KINDS, MODELS, PENALISED, X, Y, y
 
 FIXTURES = Path(__file__).parent / "fixtures"
 A = np.c_[np.ones(len(y)), X]
@@ -22,7 +22,7 @@ DUMMIES = np.c_[X[:, 0], data.KIND == "a", data.KIND == "b"]
 
 
 def fixture(kind):
-    return FIXTURES / f"{kind}-v{2 if kind in PENALISED else 1}.npz"
+    return FIXTURES / f"{kind}-v{1 + (kind in PENALISED) + 2 * (kind in MODELS)}.npz"
 
 
 def stored(kind):
@@ -35,7 +35,7 @@ def contents(path):
     return json.loads(arrays.pop("header").item()), arrays
 
 
-@pytest.mark.parametrize("kind", KINDS | PENALISED)
+@pytest.mark.parametrize("kind", KINDS | PENALISED | MODELS)
 def test_saving_a_loaded_file_changes_nothing(tmp_path, kind):
     stored(kind).save(tmp_path / "again.npz")
     header, arrays = contents(tmp_path / "again.npz")
@@ -45,12 +45,12 @@ def test_saving_a_loaded_file_changes_nothing(tmp_path, kind):
 
 
 @pytest.mark.filterwarnings("ignore::xpreg.errors.RankWarning")
-@pytest.mark.parametrize("kind", KINDS | PENALISED)
+@pytest.mark.parametrize("kind", KINDS | PENALISED | MODELS)
 def test_a_new_fit_is_written_with_the_same_keys(tmp_path, kind):
-    (KINDS | PENALISED)[kind]().save(tmp_path / "new.npz")
+    (KINDS | PENALISED | MODELS)[kind]().save(tmp_path / "new.npz")
     header, arrays = contents(tmp_path / "new.npz")
     expected_header, expected_arrays = contents(fixture(kind))
-    assert header.keys() - {"solver"} == expected_header.keys()
+    assert header.keys() - {"solver"} == expected_header.keys() - {"solver"}
     assert header["tally"]["schema"] == expected_header["tally"]["schema"]
     assert arrays.keys() == expected_arrays.keys()
     assert arrays["xpreg_version"] == expected_arrays["xpreg_version"]
@@ -168,6 +168,27 @@ def test_version_2_penalties():
     assert each.alpha.tolist() == each.path.alpha.tolist()
     for fit, target in (bounded, y), (chosen, y), (each, Y):
         assert_optimal(fit, X, target)
+
+
+def test_version_3_formula_and_effects():
+    smf = pytest.importorskip("statsmodels.formula.api")
+    rows = data.TABLE[:-1].astype({"kind": str})
+    peer = smf.ols(data.FORMULA.replace("log", "np.log"), rows).fit()
+    assert stored("formula").formula == data.FORMULA
+    assert_close(stored("formula").predict(rows[:5]), peer.fittedvalues[:5], 1e-9)
+    peer = smf.ols("y ~ x + z + C(firm) + C(day)", data.TABLE).fit()
+    assert_close(stored("effects").predict(data.TABLE), peer.fittedvalues, 1e-9)
+    assert_close(stored("effects").stderr, peer.bse[["x", "z"]], 1e-9)
+
+
+def test_version_3_errors(sm):
+    peer = sm.OLS(y, A).fit(cov_type="cluster", cov_kwds={"groups": data.TWO_WAY["groups"]})
+    assert_close(stored("two-way").covariance, peer.cov_params(), 1e-9)
+    peer = sm.OLS(y[1:], A[1:]).fit(cov_type="HC3")
+    assert_close(stored("leverage-one").table()["stderr"], np.r_[peer.bse, np.nan], 1e-9)
+    residuals = stored("huber-errors").residuals(X, data.OUTLYING)
+    scores = np.linalg.solve(A.T * (abs(residuals) <= 2) @ A, A.T * np.clip(residuals, -2, 2))
+    assert_close(stored("huber-errors").covariance, scores @ scores.T, 1e-9)
 
 
 def test_the_solver_is_kept(tmp_path):

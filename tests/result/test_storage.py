@@ -71,7 +71,7 @@ def test_other_files_are_refused(tmp_path):
     np.savez(path, xpreg_version=1, header=np.array([{}], dtype=object))
     with pytest.raises(FileError, match="not a file that xpreg saved"):
         xpreg.load(path)
-    np.savez(path, xpreg_version=3)
+    np.savez(path, xpreg_version=4)
     with pytest.raises(FileError, match="newer"):
         xpreg.load(path)
 

@@ -49,7 +49,7 @@ CHOICES = {
     "source": (ARRAYS + FRAMES) * 2 + ON_DISK + FILES,
     "solver": ["default"] * 4 + ["refined", "unrefined", "descent", "descent", "iterative"],
     "loss": ["squared"] * 9 + ["Huber", "LogCosh", "Quantile"],
-    "cov_type": ["classical", "classical", "HC1", "cluster"],
+    "cov_type": ["classical", "classical", "HC1", "cluster", "two-way", "Newey-West"],
     "backend": BACKENDS,
     "small_thresholds": [True, True, False],
     "batch_size": [None, None, 3, 50],
@@ -57,6 +57,8 @@ CHOICES = {
     "kernels": [0, 0, 1, -1],
     # Unless it is named, a backend on the CPU is read through views.
     "named": [True, True, False],
+    "absorbed": [0, 0, 0, 1, 2],
+    "formula": [False, True],
 }
 
 
@@ -68,6 +70,15 @@ def draw_options(rng, backend=None):
         o |= {"solver": "default", "loss": "squared"}
     if source == "reader":  # It can be read only once.
         o |= {"solver": "default", "loss": "squared", "cov_type": "classical"}
+    o["formula"] &= source in ("pandas", "Polars", "Dask frame", *FILES) and source != "lists"
+    if (
+        n < 40
+        or source in ("lstsq", "statistics", "estimator")
+        or (source == "reader" and not o["formula"])
+    ):
+        o["absorbed"] = 0
+    if o["absorbed"]:
+        _reconcile_effects(o)
     if o["loss"] != "squared":
         o["solver"] = "descent"
     _reconcile_penalties(o)
@@ -111,6 +122,14 @@ def draw_options(rng, backend=None):
     return o
 
 
+def _reconcile_effects(o):
+    o |= {"loss": "squared", "standardize": False, "intercept": True}
+    o["solver"] = "default" if o["solver"] in ("descent", "iterative") else o["solver"]
+    o["rank"] = "copy" if o["rank"] == "rounded copy" else o["rank"]
+    for name in ("alpha", "l1"):
+        o[name] = 0.0 if o[name] in ("GCV", "folds", "chosen for each") else o[name]
+
+
 def _reconcile_penalties(o):
     source, small = o["source"], o["shape"][0] < 40
     if not o["selection"]:
@@ -146,7 +165,18 @@ class Case:
     y: np.ndarray
     weights: np.ndarray | None
     kind: pd.Categorical | None
+    #: Two columns of cluster labels, and one for each absorbed effect.
     groups: np.ndarray
+    effects: np.ndarray
+
+    @property
+    def clusters(self):
+        kinds = {"cluster": self.groups[:, 0], "two-way": self.groups}
+        return kinds.get(self.options["cov_type"])
+
+    @property
+    def absorb(self):
+        return self.effects if self.options["absorbed"] else None
 
     @property
     def used(self):
@@ -157,7 +187,7 @@ class Case:
     def penalties(self):
         """The keywords of the fit."""
         o, d = self.options, self.design().shape[1]
-        folds = self.groups % 3 if o["fold labels"] else 3
+        folds = self.groups[:, 0] % 3 if o["fold labels"] else 3
         named = {
             "GCV": xpreg.CrossValidation(alphas=9),
             "folds": xpreg.CrossValidation(folds, 9),
@@ -201,10 +231,12 @@ def draw_case(seed, backend=None):
         y += 2 * (kind == "b")[:, None]
     if o["missing"]:
         y[2::11, 0] = np.nan
+    effects = np.c_[np.arange(n) * 5 // n, np.arange(n) % 3][:, : o["absorbed"]]
+    y += effects.sum(axis=1, keepdims=True)
     y = y.astype("f4" if o["dtype"] == "float32" else "f8")
     kind = pd.Categorical(kind, LEVELS) if o["categories"] else None
     y = y[:, 0] if o["targets"] == 1 else y
-    return Case(o, X, y, weights, kind, rng.integers(9, size=n))
+    return Case(o, X, y, weights, kind, rng.integers(9, size=(n, 2)), effects)
 
 
 def _features(rng, o, dtype):

@@ -25,6 +25,7 @@ LOSSES = {
     "LogCosh": xpreg.losses.LogCosh(),
     "Quantile": xpreg.losses.Quantile(0.3),
 }
+COV_TYPES = {"two-way": "cluster", "Newey-West": xpreg.NeweyWest(3)}
 
 
 def _solver(o):
@@ -41,7 +42,12 @@ def features(case):
     frame = pd.DataFrame(case.X).add_prefix("x")
     if case.options["source"] == "lists":
         frame = pd.DataFrame({"x": list(case.X)})
-    return frame if case.kind is None else frame.assign(kind=case.kind)
+    frame = frame if case.kind is None else frame.assign(kind=case.kind)
+    return frame.join(_columns("e", case.effects)) if case.options["formula"] else frame
+
+
+def _columns(prefix, values):
+    return pd.DataFrame(values).add_prefix(prefix)
 
 
 def _sparse(case):
@@ -65,13 +71,15 @@ def lstsq(case):
 
 def fit(case, folder):
     o, X, y, w = case.options, features(case), case.y, case.weights
-    source, groups = o["source"], case.groups if o["cov_type"] == "cluster" else None
+    source, groups, absorb = o["source"], case.clusters, case.absorb
     model = {"fit_intercept": o["intercept"]} | case.penalties()
     reading = {"missing": "drop" if o["missing"] else "raise"}
     unnamed = o["backend"] in ("numpy", "strict") or (source == "array" and not o["named"])
     reading["backend"] = None if unnamed else o["backend"]
     method = {"solver": _solver(o), "loss": LOSSES[o["loss"]]}
-    options = model | reading | method | {"cov_type": o["cov_type"]}
+    options = model | reading | method | {"cov_type": COV_TYPES.get(o["cov_type"], o["cov_type"])}
+    if o["formula"]:
+        return _by_formula(case, X, folder, options)
     if source == "estimator":
         own = {"fit_intercept": o["intercept"], "positive": bool(o["bounds"]), **method}
         estimator = xpreg.LinearRegression(**own, alpha=model["alpha"], backend=reading["backend"])
@@ -81,9 +89,9 @@ def fit(case, folder):
         first.save(folder / "first.npz")
         return sum(rest, xpreg.load(folder / "first.npz")).fit(**model)
     if source.endswith("stream"):
-        return xpreg.fit_batches(_batches(X, y, w, groups), **options)
+        return xpreg.fit_batches(_batches(X, y, w, groups, absorb), **options)
     if source in FILES:
-        return xpreg.fit_batches(_files(case, X, groups, folder), **options)
+        return xpreg.fit_batches(_files(case, X, folder), **options)
     if source in ON_DISK:
         X, y, w = stored.arrays(source, folder, X, y, w)
     elif source == "Dask array":
@@ -105,7 +113,7 @@ def fit(case, folder):
         X = pytest.importorskip("polars").concat(parts, rechunk=False)
     elif source not in ("pandas", "sparse"):
         X = {"Fortran": np.asfortranarray, "Polars": _polars}[source](X)
-    return xpreg.fit(X, y, sample_weight=w, groups=groups, **options)
+    return xpreg.fit(X, y, sample_weight=w, groups=groups, absorb=absorb, **options)
 
 
 def _sharded(array):
@@ -147,14 +155,39 @@ def _batches(*arrays):
     return [tuple(None if array is None else array[span] for array in arrays) for span in spans]
 
 
-def _files(case, X, groups, folder):
-    targets = pd.DataFrame(case.y).add_prefix("y")
-    extras = {"w": case.weights, "g": groups}
-    table = X.join(targets).assign(**{k: v for k, v in extras.items() if v is not None})
+def _table(case, X):
+    """Every argument in one frame, and each one's columns."""
+    given = {"y": case.y, "w": case.weights, "g": case.clusters, "e": case.absorb}
+    frames = {name: _columns(name, own) for name, own in given.items() if own is not None}
+    table = X.assign(**{name: frame[name] for frame in frames.values() for name in frame})
+    return table, dict.fromkeys(given) | {name: list(frame) for name, frame in frames.items()}
+
+
+def _stored(case, table, folder):
     parts = [part for (part,) in _batches(table)]
+    return stored.table(case.options["source"], folder / "table", parts)
+
+
+def _files(case, X, folder):
+    table, names = _table(case, X)
     return xpreg.read_batches(
-        stored.table(case.options["source"], folder / "table", parts),
-        target="y0" if case.y.ndim == 1 else list(targets),
-        weight="w" if "w" in table else None,
-        groups="g" if "g" in table else None,
+        _stored(case, table, folder),
+        target="y0" if case.y.ndim == 1 else names["y"],
+        weight=names["w"] and "w0",
+        groups=names["g"],
+        absorb=names["e"],
+    )
+
+
+def _by_formula(case, X, folder, options):
+    (table, names), source = _table(case, X), case.options["source"]
+    terms = [name for name in X if name[0] != "e"]
+    formula = f"{' + '.join(names['y'])} ~ {' + '.join(terms)}"
+    formula += f" | {' + '.join(names['e'])}" if names["e"] else ""
+    if source in FILES:
+        table = _stored(case, table, folder)
+    elif source != "pandas":
+        table = _polars(table) if source == "Polars" else dd.from_pandas(table, 3)
+    return xpreg.fit_formula(
+        formula, table, sample_weight=names["w"] and "w0", groups=names["g"], **options
     )

@@ -43,8 +43,8 @@ def table(source, folder, parts):
         )
     folder.mkdir()
     for number, part in enumerate(parts):
-        if number == 1 and "g" in part and source != "dataset":
-            part = part.astype({"g": float})
+        if number == 1 and source != "dataset":
+            part = part.astype({name: float for name in ("g0", "e0") if name in part})
         if source == "CSV":
             part.to_csv(folder / f"{number}.csv", index=False)
         elif source == "European CSV":

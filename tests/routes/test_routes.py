@@ -11,13 +11,16 @@ import pytest
 from scipy import optimize
 
 import xpreg
-from tests.support import assert_close, exact, host, worst_gains
+from tests.support import assert_close, eliminate, exact, host, worst_gains
+from tests.tables import dummies
+from xpreg.absorb import elimination
 from xpreg.backends import compiled, kernels
 from xpreg.backends.base import Backend
 from xpreg.data import blocks, gathering, lazy_arrays, tables
 from xpreg.descent import preconditioning, sweep
 from xpreg.design import SparseDesign
 from xpreg.factor import float32, footprint, level_gram, moments, route
+from xpreg.inference import clusters
 from xpreg.solve import automatic, refine
 from xpreg.solve.iterative import projected, ridge
 from xpreg.solve.selection import working_set
@@ -65,6 +68,8 @@ SMALL_THRESHOLDS = [
     (footprint, "_ALGEBRA_COST", 1e6),
     (working_set, "_FEW_COLUMNS", 2),
     (working_set, "_LEAST_JOINING", 2),
+    (elimination, "_MOST_DENSE", 0),
+    (clusters, "_CELL_BYTES", 2000),
 ]
 
 
@@ -94,7 +99,20 @@ class Reference:
         rational, w = np.vectorize(Fraction)(self.X), np.vectorize(Fraction)(self.w)
         self.A = (rational - self.intercept * (w @ rational) / w.sum()).astype(float)
         self.level = self.intercept * np.average(self.Y, axis=0, weights=self.w)
+        #: What the absorbed effects explain of Y, and their rank.
+        self.explained, self.n_absorbed = 0.0, 0
+        if case.absorb is not None:
+            self._take_out(dummies(*case.absorb[case.used].T).astype(int), rational, w)
         self.design = np.c_[np.ones(len(w)), self.A][:, int(not self.intercept) :]
+
+    def _take_out(self, D, X, w):
+        left = []
+        for column in np.c_[X, np.vectorize(Fraction)(self.Y)].T:
+            effects, self.n_absorbed = eliminate((D.T * w) @ D, (D.T * w) @ column)
+            left.append((column - D @ effects).astype(float))
+        self.X, Y = np.split(np.transpose(left), [X.shape[1]], axis=1)
+        self.A, self.Y, self.explained = self.X, Y, self.Y - Y
+        self.intercept, self.level = False, 0 * self.level
 
     def norm(self, values):
         return np.sqrt(self.w @ values**2)
@@ -176,20 +194,34 @@ class Reference:
             blur = 1e-12 * np.max(self.w @ abs(self.A) @ abs(coef))
             assert_close(cost, least, 1e-6, 1e-8 * self.w @ abs(y) + blur)
 
-    def stderr(self, fitted, cov_type):
+    def variances(self, fitted, cov_type):
         sizes = self.norm(self.design)
         Z = np.sqrt(self.w)[:, None] * self.design / sizes
-        inverse, (n, k) = np.linalg.pinv(Z, 0) / sizes[:, None], Z.shape
+        inverse, df = np.linalg.pinv(Z, 0) / sizes[:, None], len(Z) - Z.shape[1] - self.n_absorbed
         variances = []
         for residuals in (np.sqrt(self.w)[:, None] * (self.Y - fitted)).T:
             if cov_type == "classical":
-                variances.append(residuals @ residuals / (n - k) * np.sum(inverse**2, axis=1))
-                continue
-            labels = self.groups if cov_type == "cluster" else np.arange(n)
-            members = labels[:, None] == np.unique(labels)
-            count, scores = members.shape[1], inverse * residuals @ members
-            variances.append(np.sum(scores**2, axis=1) * count / (count - 1) * (n - 1) / (n - k))
-        return np.sqrt(variances)[:, int(self.intercept) :]
+                variances.append(residuals @ residuals / df * np.sum(inverse**2, axis=1))
+            else:
+                scores = inverse * residuals
+                variances.append(np.sum(scores @ self._pair_weights(cov_type, df) * scores, axis=1))
+        return np.array(variances)[:, int(self.intercept) :]
+
+    def _pair_weights(self, cov_type, df):
+        """What the product of two rows' scores counts."""
+        rows = np.arange(len(self.w))
+        if cov_type == "Newey-West":
+            return np.maximum(0, 1 - abs(rows[:, None] - rows) / 4)
+
+        def together(labels, count=None):
+            count = count or len(set(labels))
+            return (labels[:, None] == labels) * count / (count - 1) * (len(rows) - 1) / df
+
+        a, b = self.groups.T
+        if cov_type != "two-way":
+            return together(a if cov_type == "cluster" else rows)
+        count = min(len(set(a)), len(set(b))) if self.n_absorbed else None
+        return together(a, count) + together(b, count) - together(9 * a + b, count)
 
 
 def _check_settings(fit, given):
@@ -214,14 +246,15 @@ def check(case, folder):
     fit = sources.fit(case, folder)
     fit.save(folder / "fit.npz")
     fit = xpreg.load(folder / "fit.npz")
-    coef = fit.table()["coef"].reshape(o["targets"], -1)[:, int(o["intercept"]) :].T
+    coef = fit.table()["coef"].reshape(o["targets"], -1)[:, int(reference.intercept) :].T
     assert (fit.converged, fit.n_obs, coef.shape) == (True, n, (d, o["targets"]))
     assert fit.n_dropped == (len(case.y[2::11]) if o["missing"] else 0)
-    X = sources.features(case)
-    predictions = host(fit.predict(X))[case.used].reshape(n, -1).astype(float)
+    X, labels = sources.features(case), {"absorb": None if o["formula"] else case.absorb}
+    predictions = host(fit.predict(X, **labels))[case.used].reshape(n, -1).astype(float)
+    predictions -= reference.explained
     # What rounding to float32 hides of the plane's height, the mean of its slopes' part gives.
     fitted = reference.A @ coef
-    fitted += o["intercept"] * np.average(predictions - fitted, axis=0, weights=reference.w)
+    fitted += reference.intercept * np.average(predictions - fitted, axis=0, weights=reference.w)
     _check_settings(fit, case.penalties())
     plain = not (o["l1"] or o["bounds"] or np.ndim(fit.alpha) or (o["standardize"] and fit.alpha))
     if o["loss"] == "squared" and not plain:
@@ -235,11 +268,11 @@ def check(case, folder):
             reference.check_quantile(fit.loss.q, coef, fitted)
         else:
             reference.check_stationary(fit.loss, coef, fitted, fit.alpha * reference.scale() ** 2)
-    terms = abs(reference.A) @ abs(coef) + abs(reference.Y)
+    terms = abs(reference.A) @ abs(coef) + abs(reference.Y + reference.explained)
     assert_close(predictions, fitted, 0, 100 * max(tolerance, 1e-9) * terms.max())
-    residuals, means = reference.Y - fitted, np.average(reference.Y, 0, reference.w)
-    r2 = 1 - (reference.norm(residuals) / reference.norm(reference.Y - means)) ** 2
-    assert_close(fit.score(X, case.y, sample_weight=case.weights), r2.mean(), 1e-4, 1e-4)
+    residuals, Y = reference.Y - fitted, reference.Y + reference.explained
+    r2 = 1 - (reference.norm(residuals) / reference.norm(Y - np.average(Y, 0, reference.w))) ** 2
+    assert_close(fit.score(X, case.y, sample_weight=case.weights, **labels), r2.mean(), 1e-4, 1e-4)
     assert fit.summary()
     if (
         "stderr" in fit.table()
@@ -247,8 +280,11 @@ def check(case, folder):
         and fit.df_resid > 0
         and fit.condition_number < 1e6
     ):
-        stderr = fit.table()["stderr"].reshape(o["targets"], -1)[:, int(o["intercept"]) :]
-        assert_close(stderr, reference.stderr(fitted, o["cov_type"]), 100 * max(tolerance, 1e-9))
+        stderr = fit.table()["stderr"].reshape(o["targets"], -1)[:, int(reference.intercept) :]
+        variances = reference.variances(fitted, o["cov_type"])
+        assert_close(
+            stderr, np.where(variances > 0, variances, np.nan) ** 0.5, 100 * max(tolerance, 1e-9)
+        )
 
 
 def test_a_drawn_case(seed, tmp_path, monkeypatch, pytestconfig):

@@ -91,7 +91,7 @@ def fit_formula(
             job.check_absorbing()
         if isinstance(source, sources.Files):
             source.doubts_missing_words = missing == "drop" and na_values is None
-        uses = [(name, Use.NUMBERS if name == weight else Use.LABELS) for name in roles]
+        uses = [(weight, Use.NUMBERS)] if weight else []
         uses += [(name, Use.LABELS) for name in clusters or ()]
         source.select(combined([*survey.uses(parsed), *uses]))
         allowed = _allowed(source, sample_weight, groups)

@@ -124,7 +124,7 @@ class Rows(Source):
         return [column.take(as_key(self.index)) for column in groups.columns]
 
     def recoded(self, columns: tuple[Column, ...] | None) -> Rows:
-        if columns is None or columns == self.schema.columns:
+        if columns is None or self.schema.columns in (None, columns):
             return self
         return replace(self, X=self.X.recoded(columns), schema=self.schema.recoded(columns))
 

@@ -121,7 +121,7 @@ class Table(ABC):
 
     def pieces(self, rows: Index) -> tuple[HostArray, ...]:
         """The rows as vectors and matrices side by side, for the compiled kernels."""
-        return (readable(to_host(self.read(rows))),)
+        return (readable(to_host(self.read(rows))),) if self.n_columns else ()
 
     def numbers_and_slots(self, rows: Index) -> tuple[tuple[HostArray, ...], tuple[Integers, ...]]:
         """`pieces` of the numeric columns, and each row's slot in each categorical one."""

@@ -55,7 +55,8 @@ def chain_rule(backend: Backend, X: Design, derivatives: Array) -> Array:
 
 def of_slopes(backend: Backend, gradient: Array) -> Array:
     """A gradient in the slopes alone, such as the penalty's, with a zero for the intercept."""
-    return backend.xp.concat([backend.xp.zeros_like(gradient[:1]), gradient])
+    xp = backend.xp  # There may be no slope.
+    return xp.concat([xp.zeros_like(xp.sum(gradient[:1], keepdims=True)), gradient])
 
 
 def gradient_kernel(backend: Backend, block: Block, point: Point, *, loss: Loss) -> Array:

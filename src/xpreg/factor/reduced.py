@@ -140,6 +140,8 @@ class ReducedProblem:
     def condition_number(self) -> float:
         if self.resolved is not None:
             return math.inf
+        if self.n_features == 0:
+            return 1.0
         singular_values = self.backend.xp.linalg.svdvals(self.A / self.norms)
         return float(singular_values[0] / singular_values[-1])
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,24 @@ from xpreg.data.files.header import Header
 from xpreg.errors import InputError
 from xpreg.formula.expressions import Constant, Variable
 from xpreg.formula.factors import Contrast, Factor, Term
-from xpreg.formula.syntax import Categorical, Reader
+from xpreg.formula.syntax import QUOTED, Categorical, Reader
 from xpreg.formula.transforms import require_formulaic
 
 #: fixest's firm^year, among the absorbed effects.
-_CARET = re.compile(r"\^(?=[^|(){}]*$)(?=\s*[^\s\d])(?=[^`]*(`[^`]*`[^`]*)*$)")
+_CARET = re.compile(r"\^(?=[^|(){}]*$)(?=\s*[^\s\d])")
+_ALIAS = re.compile(r"_xpreg_(\d+)_")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+class _Token(NamedTuple):
+    """A factor as formulaic finds it."""
+
+    text: str
+    #: "lookup" for a column's name, "literal" or "python".
+    kind: str
+
+
+_ONE = (_Token("1", "literal"),)
 
 
 @dataclass(frozen=True)
@@ -51,15 +64,15 @@ def parse(
     """A dot stands for the columns that are in no other part, and have none of the `roles`."""
     factors, categorical = dict[str, Factor](), dict[str, Categorical]()
 
-    def read(term: Any) -> tuple[str, ...]:
-        for own in term.factors:
-            if own.expr not in factors:
-                factors[own.expr], coding = _factor(own, header, context)
-                categorical.update({} if coding is None else {own.expr: coding})
-        return tuple(own.expr for own in term.factors)
+    def read(term: tuple[_Token, ...]) -> tuple[str, ...]:
+        for token in term:
+            if token.text not in factors:
+                factors[token.text], coding = _factor(token, header, context)
+                categorical.update({} if coding is None else {token.text: coding})
+        return tuple(token.text for token in term)
 
     left, right, effects = _sides(text, [])
-    absorbed = tuple(_effect(term, header) for term in effects if str(term) != "1")
+    absorbed = tuple(_effect(term, header) for term in effects if term != _ONE)
     targets = list(map(read, left))
     taken = [*roles, *(name for own in absorbed for name in own)]
     taken += [name for own in factors.values() for name, _ in own.expression.uses()]
@@ -69,24 +82,46 @@ def parse(
         right = _sides(text, [name for name in others if name in header.data])[1]
     if any(len(target) > 1 for target in targets):
         raise InputError("Left of ~, write a product as I(a * b).")
-    terms = [read(term) for term in right if str(term) != "1"]
+    terms = [read(term) for term in right if term != _ONE]
     has_intercept = len(terms) < len(right)
     return Parsed(
         text, factors, categorical, [name for (name,) in targets], terms, has_intercept, absorbed
     )
 
 
-def _sides(text: str, available: list[str]) -> tuple[Any, Any, Any]:
+def _sides(text: str, available: list[str]) -> list[list[tuple[_Token, ...]]]:
+    """The terms left of ~, right of it, and after |.
+
+    formulaic would find a quoted name within other words too, so it sees only aliases.
+    """
     require_formulaic()
     import formulaic
 
-    context = {"__formulaic_variables_available__": available}
+    numbers: dict[str, int] = {}
+
+    def alias(name: str) -> str:
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return name
+        return f"_xpreg_{numbers.setdefault(name, len(numbers))}_"
+
+    plain = QUOTED.sub(lambda match: match[1] or f" {alias(match[2])} ", text)
+    plain = _CARET.sub(":", plain) if "|" in plain else plain
+    # A dot's columns are spelled as the rest of the formula spells them.
+    spelled = [alias(name) if name in numbers else name for name in available]
+    names = list(numbers)
+
+    def restored(text: str, form: str = "`{}`") -> str:
+        return _ALIAS.sub(lambda match: form.format(names[int(match[1])]), text) if names else text
+
+    def token(factor: Any) -> _Token:
+        kind = factor.eval_method.value
+        return _Token(restored(factor.expr, "{}" if kind == "lookup" else "`{}`"), kind)
+
     try:
-        formula: Any = formulaic.Formula.from_spec(
-            _CARET.sub(":", text) if "|" in text else text, context=context
-        )
+        context = {"__formulaic_variables_available__": spelled}
+        formula: Any = formulaic.Formula.from_spec(plain, context=context)
     except Exception as error:  # Python's parser raises its own kinds, and so does a bad token.
-        reason = " ".join(_COLOURS.sub("", str(error)).split())
+        reason = " ".join(restored(_COLOURS.sub("", str(error))).split())
         raise InputError(f"The formula cannot be parsed: {reason}") from error
     left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
     parts = right if isinstance(right, tuple) else (right, ())
@@ -94,26 +129,27 @@ def _sides(text: str, available: list[str]) -> tuple[Any, Any, Any]:
         raise InputError(
             f"A formula reads 'target ~ terms' or 'target ~ terms | effects'; got {text!r}."
         )
-    return left, *parts
+    return [[tuple(map(token, term.factors)) for term in side] for side in (left, *parts)]
 
 
 def _factor(
-    factor: Any, header: Header, context: Mapping[str, Any] | None
+    token: _Token, header: Header, context: Mapping[str, Any] | None
 ) -> tuple[Factor, Categorical | None]:
-    if factor.eval_method.value == "lookup":
-        header.position(factor.expr)
-        return Factor(factor.expr, Variable(factor.expr)), None
-    expression, coding = Reader(factor.expr, header, context).read()
-    if isinstance(expression, Constant) and factor.eval_method.value != "literal":
-        raise InputError(f"{factor.expr} is a constant, and no column of the data.")
-    return Factor(factor.expr, expression), coding
+    if token.kind == "lookup":
+        header.position(token.text)
+        return Factor(token.text, Variable(token.text)), None
+    expression, coding = Reader(token.text, header, context).read()
+    if isinstance(expression, Constant) and token.kind != "literal":
+        raise InputError(f"{token.text} is a constant, and no column of the data.")
+    return Factor(token.text, expression), coding
 
 
-def _effect(term: Any, header: Header) -> tuple[str, ...]:
-    expressions = [_factor(own, header, {})[0].expression for own in term.factors]
+def _effect(term: tuple[_Token, ...], header: Header) -> tuple[str, ...]:
+    expressions = [_factor(token, header, {})[0].expression for token in term]
     names = tuple(own.name for own in expressions if isinstance(own, Variable))
     if len(names) < len(expressions):
-        raise InputError(f"After | stand columns, or their combinations as a:b; got {term}.")
+        given = ":".join(token.text for token in term)
+        raise InputError(f"After | stand columns, or their combinations as a:b; got {given}.")
     return names
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import tempfile
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -27,6 +28,9 @@ from xpreg.formula.columns import Columns, Stored, Use
 from xpreg.formula.text import NEARLY_ALL, looks_like_number
 
 _LEVELS = Form.NUMBER_LEVEL, Form.TEXT_LEVEL
+#: So many values tell whether a column of CSV is numbers.
+_SAMPLE = 4096
+_OTHER_NUMBERS = ("true", "false", "inf", "-inf")
 
 
 class Data(ABC):
@@ -254,13 +258,18 @@ class Files(Scanned):
     def _csv_forms(self, names: list[str]) -> dict[str, Form]:
         """By the first rows that have a value. Where those are nearly all numbers, the parser
         names any cell that is not."""
-        forms: dict[str, Form] = {}
+        if not names:
+            return {}
+        counts = {name: Counter[str]() for name in names}
         with closing(self._dataset.read([Wanted(name, Form.TEXT) for name in names])) as pieces:
-            while len(forms) < len(names) and (piece := next(pieces, None)):
-                for name, column in zip(names, piece.columns, strict=True):
-                    if name not in forms and (is_numeric := _is_numeric(column)) is not None:
-                        forms[name] = Form.NUMBER if is_numeric else Form.TEXT
-        return forms
+            for piece in pieces:
+                for own, column in zip(counts.values(), piece.columns, strict=True):
+                    _count_first_values(own, column)
+                if all(own.total() >= _SAMPLE for own in counts.values()):
+                    break
+        return {
+            name: Form.NUMBER if _are_numbers(own) else Form.TEXT for name, own in counts.items()
+        }
 
     def _pieces(self, wanted: list[Wanted]) -> Iterable[Piece]:
         return refusing_totals(self._dataset.read(wanted), wanted)
@@ -274,24 +283,18 @@ class Files(Scanned):
         return file_labels.by_value(column, kind)
 
 
-def _is_numeric(column: Any) -> bool | None:
-    """None for a column without values."""
-    counts = {
-        own["values"]: own["counts"]
-        for own in column.drop_null().slice(0, 4096).value_counts().to_pylist()
-    }
-    counts = {text: count for text, count in counts.items() if not file_labels.is_missing(text)}
-    if not counts:
-        return None
-    numbers = [
-        count
-        for text, count in counts.items()
-        if looks_like_number(text) or text.lower() in _OTHER_NUMBERS
-    ]
-    return max(sum(numbers) / sum(counts.values()), len(numbers) / len(counts)) >= NEARLY_ALL
+def _count_first_values(counts: Counter[str], column: Any) -> None:
+    column, start = column.drop_null(), 0
+    while counts.total() < _SAMPLE and start < len(column):
+        texts = column.slice(start, _SAMPLE).to_pylist()
+        counts.update(itertools.filterfalse(file_labels.is_missing, texts))
+        start += _SAMPLE
 
 
-_OTHER_NUMBERS = ("true", "false", "inf", "-inf")
+def _are_numbers(counts: Counter[str]) -> bool:
+    numbers = [text for text in counts if looks_like_number(text) or text.lower() in _OTHER_NUMBERS]
+    n_cells = sum(counts[text] for text in numbers)
+    return n_cells >= NEARLY_ALL * counts.total() or len(numbers) >= NEARLY_ALL * len(counts)
 
 
 def _refuse_missing_words(name: str, column: Any) -> None:

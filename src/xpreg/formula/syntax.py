@@ -49,7 +49,8 @@ _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 _NUMBERS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
 #: A function of the caller's under one of our names is theirs, unless it comes from these.
 _LIBRARIES = ("builtins", "math", "numpy", "formulaic", "patsy", "sklearn")
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+#: Text, or else a name between backticks.
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
 class Categorical(NamedTuple):
@@ -71,7 +72,7 @@ class Reader:
         self._text, self._header, self._context = text, header, context
         self._quoted: dict[str, str] = {}
         try:
-            self._tree = ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
+            self._tree = ast.parse(QUOTED.sub(self._alias, text).strip(), mode="eval").body
         except SyntaxError as error:
             raise InputError(f"{text} is not valid Python: {error.msg}.") from None
 

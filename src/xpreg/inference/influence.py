@@ -19,6 +19,8 @@ _BINS_PER_OCTAVE, _OCTAVES_BELOW, _OCTAVES_ABOVE = 32, 30, 20
 _N_BINS = _BINS_PER_OCTAVE * (_OCTAVES_BELOW + _OCTAVES_ABOVE)
 #: In bandwidths, a residual that only descent's tolerance keeps from zero.
 _TIE = 1e-4
+#: The width at which that kernel has the variance of a plain window.
+_EPANECHNIKOV = math.sqrt(5 / 3)
 
 
 def has_sandwich(loss: Loss) -> bool:
@@ -34,10 +36,11 @@ def pull(xp: Namespace, loss: Loss, residuals: Array, widths: Array) -> Array:
 
 
 def curvature(backend: Backend, loss: Loss, residuals: Array, widths: Array) -> Array:
-    inside = backend.xp.abs(residuals) <= widths
-    if isinstance(loss, Quantile):  # Epanechnikov's kernel
-        return backend.xp.where(inside, 0.75 * (1 - (residuals / widths) ** 2) / widths, 0.0)
-    return backend.cast(inside)
+    sizes = backend.xp.abs(residuals) / widths
+    if not isinstance(loss, Quantile):
+        return backend.cast(sizes <= 1)
+    # Epanechnikov's kernel. The rows that the plane passes through would inflate the density.
+    return backend.xp.where((sizes > _TIE) & (sizes < 1), 0.75 * (1 - sizes**2) / widths, 0.0)
 
 
 def histogram(backend: Backend, residuals: Array, counted: Array) -> Array:
@@ -59,7 +62,8 @@ def widths(solution: Solution, n_parameters: int, measure: Callable[[Floats], Fl
     units = solution.residual_norm / solution.factor.root_weight
     units = np.where(units > 0, units, 1.0)
     share = _share_in_window(loss.q, solution.counts.n_obs)
-    return units * [_quantile(counts, share, n_parameters) for counts in measure(units).T]
+    windows = [_quantile(counts, share, n_parameters) for counts in measure(units).T]
+    return _EPANECHNIKOV * units * windows
 
 
 def _share_in_window(q: float, n_obs: int) -> float:

@@ -107,17 +107,10 @@ def along_variable(
     if is_discrete(name):
         codes, levels = raw[name].factorize(sort=True)
         curve, inputs = at(levels)
-        return Profile(
-            name,
-            codes,
-            curve[codes],
-            np.arange(len(levels)) * 1.0,
-            curve,
-            inputs,
-            list(map(str, levels)),
-        )
+        places = np.arange(len(levels), dtype=float)
+        return Profile(name, codes, curve[codes], places, curve, inputs, list(map(str, levels)))
     x = raw[name].to_numpy(float)
-    grid = np.linspace(float(x.min()), float(x.max()), _GRID)
+    grid = np.linspace(x.min(), x.max(), _GRID)
     return Profile(name, x, at(x)[0], grid, *at(grid))
 
 

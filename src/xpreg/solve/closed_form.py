@@ -108,7 +108,9 @@ class ClosedForm(Solver):
     def _refine(self, source: Source | None, optimum: Optimum) -> Estimate | None:
         if source is None or self.refine is False or not (self.refine or source.at_hand):
             return None
-        if not optimum.can_be_refined or not (self.refine or refine.is_worthwhile(source, optimum)):
+        if not (optimum.reduced.n_features and optimum.can_be_refined):
+            return None
+        if not (self.refine or refine.is_worthwhile(source, optimum)):
             return None
         refined = refine.refine(source.recoded(optimum.reduced.factor.schema.columns), optimum)
         return refined if refined and optimum.is_near_its_face(to_host(refined.coef)) else None

@@ -18,6 +18,7 @@ from xpreg.backends.cuda import MOST_COLUMNS, tiling
 from xpreg.design import Origin
 from xpreg.factor import moments
 from xpreg.inference import scores
+from xpreg.losses import Squared
 from xpreg.solve import refine
 
 #: Rows, features and targets: for each width of tile, and on each side of a cell's edge.
@@ -140,12 +141,19 @@ def test_projection(fused, rng, shape, weighted, share, cross):
 def test_outer_products_of_scores(fused, rng, shape, weighted, power):
     case, (_, d, k) = Case(rng, shape, weighted), shape
     plane = scores._Plane(Origin(case.shift), rng.normal(size=(1 + d, k)))
-    # So much noise counts some of the rows as saturated.
-    arrays = plane, rng.normal(size=(1 + d, d)) / (20 * d) if power else None, 0.99
-    actual = scores._fused_outer_products(fused, stored(fused, case), *arrays, leverage_power=power)
-    sums, count = scores._outer_product_kernel(HOST, case.block, *arrays, leverage_power=power)
-    assert_same_sums(on_host(actual[0]), sums)
-    assert on_host(actual[1]) == count
+    P = rng.normal(size=(1 + d, d)) / (20 * d) if power else None
+    settings = {"scaling": scores._pulls, "loss": Squared(), "leverage_power": power}
+
+    def both(noise):
+        rows = stored(fused, case)
+        actual = scores._fused_outer_products(fused, rows, plane, P, noise, leverage_power=power)
+        return actual, scores._outer_product_kernel(HOST, case.block, plane, P, noise, **settings)
+
+    (actual, _), (sums, _) = both(1e-9)
+    assert_same_sums(on_host(actual), sums)
+    # So much noise counts some of the rows as saturated. Then only the count is used.
+    (_, actual), (_, count) = both(0.99)
+    assert on_host(actual) == count
 
 
 @shapes(lambda n, d, k: k < 9)
