@@ -1,7 +1,5 @@
 """Formulas and absorbed effects with clustered errors, beside pyfixest and statsmodels."""
 
-import contextlib
-import importlib.util
 from functools import partial
 
 import numpy as np
@@ -15,25 +13,40 @@ from tests import tables
 pytestmark = pytest.mark.filterwarnings("ignore:.*singleton")
 
 
-def race_pyfixest(race, group, formula, data, cluster):
-    """Every setting that converges joins in. The first is its default."""
-    pf, options = need("pyfixest"), {"cov_type": "cluster", "groups": cluster, "missing": "drop"}
-    contenders = {"xpreg": partial(xpreg.fit_formula, formula, data, **options)}
-    ours, theirs = contenders["xpreg"](), partial(pf.feols, formula, data, {"CRV1": cluster})
-    lean = partial(theirs, copy_data=False, store_data=False, lean=True)
-    settings = {"pyfixest": theirs, "pyfixest, LSMR": partial(lean, demeaner=pf.LsmrDemeaner())}
-    for backend in ["rust", *["numba"] * bool(importlib.util.find_spec("numba"))]:
-        settings[f"pyfixest, {backend}"] = partial(lean, demeaner=pf.MapDemeaner(backend=backend))
-    for name, setting in settings.items():
-        with contextlib.suppress(ValueError):
-            peer, contenders[name] = setting(), setting
-            np.testing.assert_allclose([ours.coef, ours.stderr], [peer.coef(), peer.se()], 1e-4)
-    race(group, contenders, rounds=3)
+#: pyfixest by default, and then with each demeaner and no copy of the data.
+SETTINGS = ["xpreg", "pyfixest", "pyfixest, LSMR", "pyfixest, numba"]
 
 
-def test_flights(race, quick):
+def measure_setting(measure, group, name, formula, data, cluster):
+    """Alternating projections may take minutes, so they get one run, after one on a few rows."""
+    ours = partial(xpreg.fit_formula, formula, cov_type="cluster", groups=cluster, missing="drop")
+    if name == "xpreg":
+        measure(group, name, partial(ours, data))
+        return
+    pf, options = need("pyfixest"), {}
+    if name != "pyfixest":
+        on_numba = name.endswith("numba") and need("numba")
+        options = {"copy_data": False, "store_data": False, "lean": True}
+        options["demeaner"] = pf.MapDemeaner(backend="numba") if on_numba else pf.LsmrDemeaner()
+    theirs, best = partial(pf.feols, formula, vcov={"CRV1": cluster}, **options), ours(data)
+
+    def error(peer):
+        ratios = np.r_[peer.coef() / best.coef, peer.se() / best.stderr]
+        return {"error": float(abs(ratios - 1).max())}
+
+    few = need("pandas").DataFrame(np.random.default_rng(0).integers(5, size=(100, 4)))
+    pf.feols("c0 ~ c1 | c2 + c3", few.add_prefix("c"), {"CRV1": "c2"}, **options)
+    try:
+        measure(group, name, partial(theirs, data), error, once="LSMR" not in name)
+    except ValueError as failure:
+        pytest.skip(f"{name}: {failure}")
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_flights(measure, quick, name):
     formula = "arr_delay ~ dep_delay + air_time | carrier + origin + dest + tailnum"
-    race_pyfixest(race, "flights", formula, tables.flights()[: 3000 if quick else None], "tailnum")
+    data = tables.flights()[: 20_000 if quick else None]
+    measure_setting(measure, "flights", name, formula, data, "tailnum")
 
 
 def workers(n_rows, mobility):
@@ -51,10 +64,12 @@ def workers(n_rows, mobility):
     return need("pandas").DataFrame(columns)
 
 
+@pytest.mark.parametrize("name", SETTINGS)
 @pytest.mark.parametrize("mobility", MOBILITY)
-def test_two_large_effects(race, quick, mobility):
+def test_two_large_effects(measure, quick, mobility, name):
     data = workers(2000 if quick else 2_000_000, mobility)
-    race_pyfixest(race, f"two effects, {mobility}", "y ~ a + b | worker + firm", data, "firm")
+    group, formula = f"two effects, {mobility}", "y ~ a + b | worker + firm"
+    measure_setting(measure, group, name, formula, data, "firm")
 
 
 @pytest.mark.parametrize("name", ["xpreg", "statsmodels"])

@@ -131,7 +131,11 @@ def test_a_constant_alone(wages, tmp_path, route):
     assert means.effects["race"] == pytest.approx(wages.groupby("race").wage.mean().to_dict())
     assert_close(means.predict(wages), wages.groupby("race").wage.transform("mean"))
     assert "absorbed race: 3 levels" in means.summary()
-    assert_close(fit_by(route, "wage ~ 1", wages, tmp_path, l1=1.0).intercept, wages.wage.mean())
+    for solver in (None, xpreg.Iterative(), xpreg.GradientDescent(64)):
+        mean = fit_by(route, "wage ~ 1", wages, tmp_path, solver=solver)
+        assert_close(mean.predict(wages[:2]), [wages.wage.mean()] * 2, 1e-9)
+    with pytest.raises(InputError, match="no slope to penalise"):
+        fit_by(route, "wage ~ 1", wages, tmp_path, l1=1.0)
 
 
 def test_many_levels_stay_sparse(sm, wages):

@@ -87,6 +87,8 @@ def fit_formula(
         parsed = parsing.parse(formula, source.header, roles, None if context is False else context)
         parsed = parsed.with_options(problem.fit_intercept, more_effects or ())
         job = replace(job, problem=replace(job.problem, fit_intercept=parsed.has_intercept))
+        if not (parsed.terms or problem.is_unpenalised):
+            raise InputError(f"The formula {formula!r} has no slope to penalise or bound.")
         if parsed.absorbed:
             job.check_absorbing()
         if isinstance(source, sources.Files):
