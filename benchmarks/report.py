@@ -134,6 +134,7 @@ TARGETS = [
     *(Target(f"two effects, {name}", "xpreg", BEST_LIBRARY, 1) for name in MOBILITY),
     Target("100 terms", "xpreg", "statsmodels", 0.1),
     Target("100 terms", "xpreg", "statsmodels", 0.1, "megabytes"),
+    Target("a formula on files", "all", "a tenth", 1.2, "megabytes"),
     Target("folds", "300 folds", "30 folds", 11),
     *(
         Target("stack", x, "loop of numpy.linalg.lstsq", 1)

@@ -67,6 +67,8 @@ def workers(n_rows, mobility):
 @pytest.mark.parametrize("name", SETTINGS)
 @pytest.mark.parametrize("mobility", MOBILITY)
 def test_two_large_effects(measure, quick, mobility, name):
+    if "few movers" in mobility and name in ("pyfixest", "pyfixest, numba"):
+        pytest.skip("alternating projections give up here, after minutes")
     data = workers(2000 if quick else 2_000_000, mobility)
     group, formula = f"two effects, {mobility}", "y ~ a + b | worker + firm"
     measure_setting(measure, group, name, formula, data, "firm")
@@ -90,3 +92,22 @@ def test_a_hundred_terms(measure, quick, name):
         return xpreg.fit_formula(formula, data, cov_type="cluster", groups="g").stderr[0]
 
     measure("100 terms", name, by_xpreg if name == "xpreg" else by_statsmodels)
+
+
+@pytest.mark.parametrize(("name", "n_parts"), [("a tenth", 8), ("all", 80)])
+def test_memory_on_files(measure, quick, tmp_path, name, n_parts):
+    """The levels are the same at either length."""
+    rng, n = np.random.default_rng(0), 100 if quick else 250_000
+    for part in range(n_parts):
+        y, x = rng.normal(size=(2, n))
+        worker, year = rng.integers([n // 10, 10], size=(n, 2)).T
+        columns = {
+            "y": y,
+            "x": x,
+            "kind": rng.choice(list("abc"), n),
+            "worker": worker,
+            "year": year,
+        }
+        need("pandas").DataFrame(columns).to_parquet(tmp_path / f"{part}.parquet")
+    fit = partial(xpreg.fit_formula, "y ~ scale(x) * kind | worker + year", tmp_path)
+    measure("a formula on files", name, partial(fit, cov_type="cluster", groups="worker"), rounds=1)

@@ -353,7 +353,8 @@ def _numeric_kind(name: str, series: Any) -> str | None:
         return None
     raise InputTypeError(
         f"{label} holds text or other values that are not real numbers ({dtype}). If they are "
-        "numbers, convert the column to a numeric dtype; if labels, to a categorical dtype."
+        "numbers, convert the column to a numeric dtype; if labels, to a categorical dtype, or "
+        "use fit_formula."
     )
 
 
