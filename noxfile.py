@@ -25,6 +25,7 @@ for fit in (
     xpreg.fit(X, y, backend="jax"),
     xpreg.fit(dask.array.asarray(X), y),
     xpreg.fit_batches(xpreg.read_batches("data.csv", target="y")),
+    xpreg.fit_formula("y ~ x", "data.csv"),
     xpreg.LinearRegression().fit(X, y).result_,
 ):
     assert abs(float(fit.coef[0]) - 2.2) < 1e-14
@@ -34,6 +35,9 @@ xpreg.plot.line(fit, X, y).figure.savefig("line.png")
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
 CUDA_SOURCE = "tests/backends/cuda/test_kernels.py"
+#: Slow tests of readers and of other libraries. The cross-route cases give those both kernels.
+APART_FROM_KERNELS = ["backends/cuda", "data/files", "data/test_shards.py", "formula"]
+APART_FROM_KERNELS += ["solve/test_stacked.py", "inference/test_sandwiches.py", "test_cli.py"]
 WARNINGS = "-Wall -Wextra -Werror"
 
 
@@ -85,7 +89,8 @@ def no_compiler(session):
     session.install("-e", ".[test]")
     env, options = build_apart(session, CC="false")
     require_kernels(session, "array API, as the C extension was not built", env)
-    pytest(session, *options, "-k", "not (jax or torch or strict)", env=env)
+    options += [f"--ignore=tests/{name}" for name in APART_FROM_KERNELS]
+    pytest(session, *options, "tests", "-k", "not (jax or torch or strict)", env=env)
 
 
 @nox.session

@@ -32,32 +32,25 @@ KINDS = ["unbalanced", "disconnected", "nested", "singletons", "weighted"]
 
 @pytest.mark.parametrize("n_effects", [1, 2, 3, 4])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("route", ["memory", "stream", "Dask"])
-def test_it_is_the_dummy_regression(rng, route, kind, n_effects):
+def test_it_is_the_dummy_regression(rng, kind, n_effects):
     X, y, w, labels = panel(rng, kind, n_effects=n_effects)
-    if route == "stream":
-        ones = np.ones(len(y))
-        batches = in_batches(25, X, y, ones if w is None else w, labels)
-        fit = xpreg.fit_batches([(a, b, c, None, d) for a, b, c, d in batches])
-    else:
-        chunked = pytest.importorskip("dask.array").from_array if route == "Dask" else None
-        fit = xpreg.fit(chunked(X, 25) if chunked else X, y, sample_weight=w, absorb=labels)
-    used = np.ones(len(y), dtype=bool) if w is None else w > 0
-    A, root = np.c_[X, dummies(*labels.T)][used], np.sqrt(used * 1.0 if w is None else w)[used]
-    best = exact(A, y[used], None if w is None else w[used])
-    df = used.sum() - 1 - best.rank
-    variances = best.rss / df * np.sum(np.linalg.pinv(A * root[:, None], 1e-11)[:2] ** 2, axis=1)
-    assert_close(fit.coef, best.coef[:2], 1e-12)
-    assert_close(fit.stderr, np.sqrt(variances), 1e-9)
-    assert (fit.df_resid, fit.n_obs + fit.n_singletons) == (df, used.sum())
-    fitted = A @ best.coef + best.intercept
-    assert_close(fit.predict(X[used], absorb=labels[used]), fitted, 0, 1e-10)
-    assert_close(fit.residuals(X[used], y[used], absorb=labels[used]), y[used] - fitted, 0, 1e-10)
-    each = [
-        [own[label] for label in column]
-        for own, column in zip(fit.effects.values(), labels[used].T, strict=True)
-    ]
-    assert_close(X[used] @ fit.coef + fit.intercept + np.sum(each, axis=0), fitted, 0, 1e-10)
+    weights = np.ones(len(y)) if w is None else w
+    batches = [(a, b, c, None, d) for a, b, c, d in in_batches(25, X, y, weights, labels)]
+    lazy = pytest.importorskip("dask.array").from_array(X, 25)
+    fits = [xpreg.fit(own, y, sample_weight=w, absorb=labels) for own in (X, lazy)]
+    X, y, weights, labels = (own[weights > 0] for own in (X, y, weights, labels))
+    A = np.c_[X, dummies(*labels.T)]
+    best, inverse = exact(A, y, weights), np.linalg.pinv(A * np.sqrt(weights)[:, None], 1e-11)
+    df, fitted = len(y) - 1 - best.rank, A @ best.coef + best.intercept
+    for fit in (*fits, xpreg.fit_batches(batches)):
+        assert_close(fit.coef, best.coef[:2], 1e-12)
+        assert_close(fit.stderr, np.sqrt(best.rss / df * np.sum(inverse[:2] ** 2, axis=1)), 1e-9)
+        assert (fit.df_resid, fit.n_obs + fit.n_singletons) == (df, len(y))
+        assert_close(fit.predict(X, absorb=labels), fitted, 0, 1e-10)
+        assert_close(fit.residuals(X, y, absorb=labels), y - fitted, 0, 1e-10)
+        pairs = zip(fit.effects.values(), labels.T, strict=True)
+        effects = sum(np.array([own[label] for label in column]) for own, column in pairs)
+        assert_close(X @ fit.coef + fit.intercept + effects, fitted, 0, 1e-10)
 
 
 def test_every_library(xp, rng):

@@ -159,5 +159,5 @@ def test_intervals_cover_95_percent(rng, draw):
         x, Y, options = draw(rng, 40)
         lower, upper = xpreg.fit(x, Y, **options).confidence_interval()
         covered.append((lower < 0) & (upper > 0))
-    print(np.mean(covered))
+    print(f"They cover {np.mean(covered):.1%}.")
     assert 0.92 < np.mean(covered) < 0.98  # Nearly three standard deviations of 400 draws.

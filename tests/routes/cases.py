@@ -71,11 +71,8 @@ def draw_options(rng, backend=None):
     if source == "reader":  # It can be read only once.
         o |= {"solver": "default", "loss": "squared", "cov_type": "classical"}
     o["formula"] &= source in ("pandas", "Polars", "Dask frame", *FILES) and source != "lists"
-    if (
-        n < 40
-        or source in ("lstsq", "statistics", "estimator")
-        or (source == "reader" and not o["formula"])
-    ):
+    one_pass = source == "reader" and not o["formula"]
+    if n < 40 or one_pass or source in ("lstsq", "statistics", "estimator"):
         o["absorbed"] = 0
     if o["absorbed"]:
         _reconcile_effects(o)
