@@ -343,3 +343,11 @@ def test_formula_refusals(wages, run, options, message):
     status, _, errors = run(f"fit wages.csv {options}")
     assert status
     assert message in errors
+
+
+def test_codes_in_combined_effects_keep_their_zeros(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("old.csv").write_text("x,y,g,t\n1,1,01,a:\n2,2,01,a:\n1,101,1,a:\n2,102,1,a:\n")
+    Path("new.csv").write_text("x,g,t\n5,01,a:\n")
+    run("fit old.csv --formula y~x|g:t --save m.npz")
+    assert_close(predictions_of(run, "predict m.npz new.csv"), 5)

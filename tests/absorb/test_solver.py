@@ -96,6 +96,44 @@ def test_a_small_spread_within_huge_effects_keeps_its_slope(rng):
     assert_close(fit.coef, exact(np.c_[X, dummies(*labels.T)], y).coef[:2], 2e-9)
 
 
+def test_a_target_that_the_effects_explain_is_constant(rng):
+    X, _, _, labels = panel(rng)
+    y = np.sin(labels).sum(axis=1)
+    fit = xpreg.fit(X, y, absorb=labels, cov_type="cluster", groups=labels[:, 0])
+    assert fit.coef.tolist() == [0, 0]
+    assert np.isnan(fit.p_values).all()
+    assert_close(fit.predict(X, absorb=labels), y, 0, 1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "huge"), [("f4", 1e8), ("f8", 1e17)])
+def test_a_singleton_may_be_of_any_size(rng, dtype, huge):
+    X, y, _, labels = panel(rng)
+    X, labels[0, 0] = X.astype(dtype), 99
+    X[0] = huge
+    best = exact(np.c_[X, dummies(*labels.T)][1:], y[1:])
+    assert_close(
+        xpreg.fit(X, y, absorb=labels).coef, best.coef[:2], 1e-6 if dtype == "f4" else 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ([1, 2], ["01", "02"]),
+        ([False, True], ["False", "True"]),
+        (np.array([0.1, 0.2]), np.float32([0.1, 0.2])),
+        (np.array(["2020-01-01T10", "2021"], "M8[s]"), ["2020-01-01 10:00:00", "2021-01-01"]),
+    ],
+)
+def test_a_level_in_another_dtype(rng, ours, theirs):
+    x, y = rng.normal(size=(2, 20))
+    ours, theirs = np.resize(ours, 20), np.resize(theirs, 20)
+    fit = xpreg.fit(x, y, absorb=ours)
+    assert_close(fit.predict(x, absorb=theirs), fit.predict(x, absorb=ours))
+    with pytest.raises(InputError, match="may be one level"):
+        xpreg.fit_batches([(x, y, None, None, own) for own in (ours, theirs)])
+
+
 def test_penalties_leave_the_effects_free(rng):
     X, y, _, labels = panel(rng)
     D = dummies(*labels.T)

@@ -1,6 +1,7 @@
 """The caller's own Python runs in a fit. A saved formula, and any name, is only data."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -35,7 +36,17 @@ def test_the_callers_names(data, tmp_path):
     assert_close(reloaded(constant, tmp_path).predict(data), constant.predict(data))
 
 
-@pytest.mark.parametrize("code", ["I(x - x.mean())", "x.rank()", "np.cumsum(x)", "I(x / x.max())"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "I(x - x.mean())",
+        "x.rank()",
+        "np.cumsum(x)",
+        "I(x / x.max())",
+        "x.fillna(x.mean())",
+        "x.clip(upper=x.mean() + 4 * x.std())",
+    ],
+)
 def test_code_that_looks_at_other_rows_holds_only_for_the_fits_own(data, tmp_path, code):
     fit = xpreg.fit_formula(f"y ~ {code}", data)
     assert_same_plane(fit, exact(eval(code, {"np": np, "I": np.asarray, "x": data.x}), data.y))
@@ -54,7 +65,7 @@ def test_without_a_context_nothing_runs(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["a b", "1/0", "x + y", "print('x')", "class", "p.value", "log", "o", "µ", "a|b^c"]
+    "name", ["a b", "1/0", "x + y", "print('x')", "class", "p.value", "log", "o", "1", "µ", "a|b^c"]
 )
 def test_a_name_stays_text(data, tmp_path, name):
     named = data.rename(columns={"x": name})
@@ -84,3 +95,20 @@ def test_a_file_may_hold_only_the_fixed_functions(data, tmp_path, value):
     np.savez(path, **arrays | {"header": json.dumps(header)})
     with pytest.raises(FileError):
         xpreg.load(path)
+
+
+def test_the_callers_series_keep_their_rows(data):
+    other, ordered = data.x**2, data.sort_values("x")[5:]
+    fit = xpreg.fit_formula("y ~ np.log(ordered.x) + I(x * ordered.x)", ordered)
+    assert_same_plane(fit, exact(np.c_[np.log(ordered.x), ordered.x**2], ordered.y), 1e-10)
+    for formula in ("y ~ I(other)", "y ~ I(x * other)"):
+        with pytest.raises(InputError, match="another order"):
+            xpreg.fit_formula(formula, data.sort_values("x"), context={"other": other})
+
+
+def test_bound_names_are_no_columns_and_modules_are_pickled(data):
+    formula = "y ~ I(x.map(lambda y: y**2)) + I([np.sqrt(y) for y in x]) + pd.to_numeric(x)"
+    fit = pickle.loads(pickle.dumps(xpreg.fit_formula(formula, data)))
+    X = np.c_[data.x**2, np.sqrt(data.x), data.x]
+    best = exact(X, data.y)
+    assert_close(fit.predict(data), X @ best.coef + best.intercept, 1e-9)

@@ -24,6 +24,7 @@ FORMULAS = [
     "wage ~ C(region, contr.treatment('west')) + C(job, contr.sum) + C(year, contr.poly)",
     "wage ~ C(race, levels=['other', 'black', 'hispanic']) * C(region, contr.helmert)",
     "wage ~ I(educ >= 12) + I(region == 'south') + np.maximum(exper - 5, 0) + C(exper > 9)",
+    "wage ~ np.round(hours / 700) + np.round(np.log(hours), 1) + np.round(hours, -2)",
     "wage ~ 1",
 ]
 
@@ -57,6 +58,8 @@ def test_intervals_residuals_and_scores_take_the_raw_columns(sm, wages, tmp_path
     assert_close(np.c_[fit.predict_interval(wages[:9])], expected.conf_int(obs=True), 1e-9)
     assert_close(fit.residuals(wages), peer.resid, 0, 1e-10)
     assert_close(fit.score(wages), peer.rsquared)
+    weighted = fit.score(wages, sample_weight=wages.hours)
+    assert_close(fit.score(wages, sample_weight="hours"), weighted)
     assert_close(fit.leverage(wages), peer.get_influence().hat_matrix_diag, 1e-8)
     lazy = tables.as_source("Dask", wages, tmp_path)
     assert_close(fit.predict(lazy).compute(), peer.fittedvalues, 1e-10)
@@ -152,6 +155,7 @@ def test_a_dot_several_targets_and_combined_effects(wages):
     assert fit.feature_names == ("educ", "race[T.hispanic]", "race[T.other]")
     X = np.c_[wages.educ, wages.race == "hispanic", wages.race == "other"]
     assert_close(fit.coef, [exact(X, wages[name]).coef for name in ("wage", "hours")])
+    assert xpreg.fit_formula("wage ~ . - RACE - nr", few).terms == ("hours", "educ")
     cells = tables.dummies(wages.race + wages.year.astype(str))
     for effect in ("race:year", "race^year"):
         fit = xpreg.fit_formula(f"wage ~ educ | {effect}", wages)
@@ -170,6 +174,11 @@ def test_an_unseen_level(wages):
     [
         ("wage ~ educc", "educc"),
         ("wage ~ log(educc)", "educc"),
+        ("wage ~ . - educc", "educc"),
+        ("wage ~ educ * exper - Educ:exper", "spell them alike"),
+        ("wage ~ C(race, 'other')", r"contr.treatment\('other'\)"),
+        ("wage ~ scale(educ, ddof=None)", "must be numbers"),
+        ("wage ~ C(union, contr.poly, levels=[0, 0.5, 1])", "level 0.5"),
         ("educ + exper", "target ~ terms"),
         ("wage ~ educ +", "cannot be parsed"),
         ("wage ~ 0", "nothing right of ~"),
@@ -183,3 +192,11 @@ def test_an_unseen_level(wages):
 def test_refusals(wages, formula, message):
     with pytest.raises(InputError, match=message):
         xpreg.fit_formula(formula, wages.assign(exper=wages.exper - 1))
+
+
+@pytest.mark.parametrize(
+    "term", ["poly(log(x), 2)", "bs(log(x), df=4)", "I(log(x) * (x > 0))", "log(x):C(x > 0)"]
+)
+def test_an_infinite_value_is_never_dropped(wages, term):
+    with pytest.raises(InputError, match="inf at row 0"):
+        xpreg.fit_formula(f"wage ~ {term}", wages.assign(x=wages.index * 1.0), missing="drop")

@@ -91,6 +91,37 @@ def test_a_quantiles_errors_approach_the_true_ones(rng):
     assert_close(fit.table()["stderr"], expected, 0.05)
 
 
+def test_an_outliers_size_does_not_move_a_quantiles_errors(rng):
+    X, y = noisy_plane(rng, 400)
+    mild, gross = (
+        xpreg.fit(X, np.r_[outlier, y[1:]], loss=Quantile(), cov_type="HC1")
+        for outlier in (1e4, 1e10)
+    )
+    assert_close(gross.stderr, mild.stderr, 0.02)
+
+
+@pytest.mark.parametrize("share", [0.4, 0.98])
+def test_ties_give_no_false_precision(rng, share):
+    y = rng.integers(-2, 3, 2000) * (rng.random(2000) > share)
+    fit = xpreg.fit(rng.normal(size=(2000, 3)), y, loss=Quantile(), cov_type="HC1")
+    assert not (fit.p_values < 0.5).any()
+
+
+def test_more_restrictions_than_the_fewer_clusters_allow(rng):
+    groups = rng.integers([3, 20], size=(200, 2))
+    fit = xpreg.fit(*noisy_plane(rng, d=4), cov_type="cluster", groups=groups)
+    assert np.isnan(fit.f_test.statistic)
+
+
+def test_newey_west_takes_numbered_files_in_order(sm, tmp_path):
+    data = sm.datasets.macrodata.load_pandas().data
+    for number in range(12):
+        data[17 * number :][:17].to_csv(tmp_path / f"part.{number}.csv", index=False)
+    fit = xpreg.fit_formula("infl ~ unemp", tmp_path, cov_type=xpreg.NeweyWest(8))
+    peer = sm.OLS(data.infl, sm.add_constant(data.unemp))
+    assert_close(fit.stderr, peer.fit(cov_type="HAC", cov_kwds={"maxlags": 8}).bse[1:], 1e-10)
+
+
 @pytest.mark.parametrize("cov_type", ["HC2", "HC3"])
 def test_a_row_of_leverage_one_leaves_the_other_errors(sm, rng, each_kernel_set, cov_type):
     X, y = noisy_plane(rng)
@@ -147,9 +178,15 @@ def _uneven(loss):
     return draw
 
 
+def _noisy_group(rng, n_draws):
+    group = np.arange(600) < 100
+    noise = np.where(group, 20, 1)[:, None] * rng.normal(size=(600, n_draws))
+    return group, noise, {"loss": Quantile(), "cov_type": "HC1"}
+
+
 @pytest.mark.parametrize(
     "draw",
-    [_two_way, _serial, _absorbed, *map(_uneven, (Huber(), Quantile(), Quantile(0.8)))],
+    [_two_way, _serial, _absorbed, _uneven(Huber()), _noisy_group, _uneven(Quantile(0.8))],
     ids=["two-way", "Newey-West", "absorbed", "Huber", "median", "quantile"],
 )
 def test_intervals_cover_95_percent(rng, draw):

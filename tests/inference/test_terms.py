@@ -22,6 +22,7 @@ def both():
     ("ours", "starts"),
     [
         ("region", "region"),
+        ("region = 0", "region"),
         ("job", "C(job)"),
         ("race:educ", "educ:race"),
         ("I(exper**2)", "I(exper"),

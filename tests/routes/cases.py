@@ -79,9 +79,9 @@ def draw_options(rng, backend=None):
     if o["loss"] != "squared":
         o["solver"] = "descent"
     _reconcile_penalties(o)
-    least_squares = o["loss"] == "squared" and not (o["alpha"] or o["l1"] or o["bounds"])
-    least_squares &= n >= 40 and o["solver"] != "iterative"
-    if not least_squares or source in ("lstsq", "statistics", "estimator"):
+    has_errors = o["loss"] != "LogCosh" and not (o["alpha"] or o["l1"] or o["bounds"])
+    has_errors &= n >= (40 if o["loss"] == "squared" else 400) and o["solver"] != "iterative"
+    if not has_errors or source in ("lstsq", "statistics", "estimator"):
         o["cov_type"] = "classical"
     o["categories"] &= source in FRAMES + FILES and source not in CSV and n >= 40
     o["missing"] &= source not in ("lstsq", "estimator")

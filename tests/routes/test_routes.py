@@ -194,6 +194,16 @@ class Reference:
             blur = 1e-12 * np.max(self.w @ abs(self.A) @ abs(coef))
             assert_close(cost, least, 1e-6, 1e-8 * self.w @ abs(y) + blur)
 
+    def check_sandwich(self, fit, stderr, case):
+        """By the plainest route, which tests/inference holds to the formulas."""
+        cov_type = sources.COV_TYPES.get(self.options["cov_type"], self.options["cov_type"])
+        groups = None if case.clusters is None else case.clusters[case.used]
+        model = {"fit_intercept": self.intercept, "sample_weight": self.w, "groups": groups}
+        for target, y in enumerate(self.Y.T):
+            loss = fit.loss.for_target(target)
+            plain = xpreg.fit(self.A, y, loss=loss, cov_type=cov_type, **model)
+            assert_close(stderr[target], plain.stderr, 1e-3)
+
     def variances(self, fitted, cov_type):
         sizes = self.norm(self.design)
         Z = np.sqrt(self.w)[:, None] * self.design / sizes
@@ -281,6 +291,9 @@ def check(case, folder):
         and fit.condition_number < 1e6
     ):
         stderr = fit.table()["stderr"].reshape(o["targets"], -1)[:, int(reference.intercept) :]
+        if o["loss"] != "squared":
+            reference.check_sandwich(fit, stderr, case)
+            return
         variances = reference.variances(fitted, o["cov_type"])
         assert_close(
             stderr, np.where(variances > 0, variances, np.nan) ** 0.5, 100 * max(tolerance, 1e-9)

@@ -62,30 +62,37 @@ def solve(source: Source, problem: Problem, solver: Solver) -> tuple[Solution, S
     source = source.for_model(intercept=True)
     census = Census.of(source)
     moments, levels = census.moments, Levels(tuple(own.labels for own in census.counts))
-    schema, shift = moments.counts.schema, to_host(moments.shift)
-    moments.counts.require_observations()
+    schema, of_all = moments.counts.schema, moments.counts
+    of_all.require_observations()
+    census.require_one_spelling()
     _require_memory(levels, schema)
     counts = np.concat([own.sums[:, 0] for own in census.counts]).astype(np.int64)
     counts = without_singletons(source, levels, counts)
-    n_singletons = moments.counts.n_obs - int(counts[levels.span(0)].sum())
-    if n_singletons == moments.counts.n_obs:
+    n_singletons = of_all.n_obs - int(counts[levels.span(0)].sum())
+    if n_singletons == of_all.n_obs:
         raise InputError(
             "Every row is alone in a level of the absorbed effects, or is once such rows are left "
             "out. The effects fit them all exactly, and nothing is left for the slopes."
         )
-    equations = Equations(source, levels, weighted=moments.counts.has_weights)
-    projection = _project(source, levels, equations, moments)
+    rows = source.mapped(functools.partial(counted, levels, counts > 0), source.schema)
+    moments = ColumnMoments.measure(rows).on(HOST) if n_singletons else moments
+    equations, shift = (
+        Equations(source, levels, weighted=of_all.has_weights),
+        to_host(moments.shift),
+    )
+    projection = _project(source, levels, equations, moments, counts > 0)
 
     # Each singleton takes one dimension of the dummies with it.
     schema = replace(schema, n_absorbed=equations.rank - n_singletons)
-    rows = source.mapped(functools.partial(counted, levels, counts > 0), source.schema)
     change = functools.partial(within, levels, shift, projection.effects)
     left = rows.mapped(change, within_schema(source.schema))
     factor = factorise(left)
     factor = replace(factor, counts=replace(factor.counts, schema=schema))
     factor, explained = _resolved(factor, moments, projection.noise)
+    if explained.any():
+        left = rows.mapped(functools.partial(change, kept=~explained), left.schema)
     of_rows = replace(
-        moments.counts,
+        of_all,
         schema=factor.schema,
         n_obs=factor.counts.n_obs,
         log_weight=factor.counts.log_weight,
@@ -108,11 +115,10 @@ def solve(source: Source, problem: Problem, solver: Solver) -> tuple[Solution, S
             )
         ),
         solution.total_norm,
-        tuple(np.flatnonzero(explained).tolist()),
+        tuple(np.flatnonzero(explained[:d]).tolist()),
         1 + sum(int(size) - 1 for size, own in zip(sizes, nested, strict=True) if not own),
     )
-    of_targets = ColumnMoments.measure(rows.without_features()) if n_singletons else moments
-    total = to_host(of_targets.std)[-schema.n_targets :] * of_targets.total_weight**0.5
+    total = to_host(moments.std)[d:] * moments.total_weight**0.5
     shifted = ShiftedIntercept(shift, solution.intercept)
     return replace(solution, total_norm=total, shifted=shifted, effects=effects), left
 
@@ -127,9 +133,12 @@ def _require_memory(levels: Levels, schema: Schema) -> None:
 
 
 def _project(
-    source: Source, levels: Levels, equations: Equations, moments: ColumnMoments
+    source: Source, levels: Levels, equations: Equations, moments: ColumnMoments, is_counted: Mask
 ) -> _Projection:
-    """Solve, and then correct by the sums that the rows still leave in each level."""
+    """Solve, and then correct by the sums that the rows still leave in each level.
+
+    `moments` are without the singletons, whose values may be of any size.
+    """
     shift = to_host(moments.shift)
     spread = np.hypot(to_host(moments.std), to_host(moments.offset)) * moments.total_weight**0.5
     for size in spread:
@@ -143,6 +152,7 @@ def _project(
         size = spread + np.sqrt(equations.weights @ effects**2)
         if previous is not None and (moved <= _SETTLED * size).all():
             shrinking = moved / np.maximum(np.maximum(moved, previous), np.finfo(float).tiny)
+            size = spread + np.sqrt((is_counted * equations.weights) @ effects**2)
             return _Projection(effects, _ARITHMETIC * size + shrinking * moved)
         previous = moved
     raise ConvergenceError(
@@ -152,7 +162,7 @@ def _project(
 
 
 def _resolved(factor: Factor, moments: ColumnMoments, noise: Floats) -> tuple[Factor, Mask]:
-    """The factor without the columns that are only rounding, and which features those are.
+    """The factor without the columns that are only rounding, and which those are.
 
     What the effects leave of a column is small, but carries the rounding of the whole.
     """
@@ -171,7 +181,7 @@ def _resolved(factor: Factor, moments: ColumnMoments, noise: Floats) -> tuple[Fa
     relative = np.clip(noise / np.where(explained, np.inf, norms), EPSILON, 0.5)
     counts = replace(factor.counts, schema=replace(schema, roundoff=tuple(relative[:d].tolist())))
     if not explained.any():
-        return replace(factor, counts=counts), explained[:d]
+        return replace(factor, counts=counts), explained
     rows, shift = R * np.r_[True, ~explained], to_host(factor.shift) * ~explained
     factor = Factor.from_rows(backend, backend.from_host(rows), backend.from_host(shift), counts)
-    return factor, explained[:d]
+    return factor, explained

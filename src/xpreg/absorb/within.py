@@ -10,7 +10,7 @@ import numpy as np
 
 from xpreg import backends
 from xpreg.absorb.levels import Levels
-from xpreg.backends import Array, Backend, Floats, Integers
+from xpreg.backends import Array, Backend, Floats, Integers, Mask
 from xpreg.data import Rows, Schema, Source
 from xpreg.data.labels import Labels
 from xpreg.data.tables import Index, Table, as_key
@@ -19,7 +19,8 @@ from xpreg.design import Block, DenseDesign, Design
 
 
 class _Within(Table):
-    """`effects[j][codes[j][i]]` is taken from row i, for each effect j."""
+    """`effects[j][codes[j][i]]` is taken from row i, for each effect j. A column that is not
+    `kept` is zero."""
 
     def __init__(
         self,
@@ -28,11 +29,17 @@ class _Within(Table):
         shift: Floats,
         effects: Sequence[Floats],
         codes: Sequence[Integers],
+        kept: Mask | None,
     ) -> None:
         super().__init__((table.n_rows, table.n_columns), "float64")
         self.home, self.read_bytes = backend, table.read_bytes
         self._table, self._codes = table, codes
-        self._arrays = backends.move((shift, tuple(map(np.ascontiguousarray, effects))), backend)
+        arrays = (
+            shift,
+            tuple(map(np.ascontiguousarray, effects)),
+            None if kept is None else 1.0 * kept,
+        )
+        self._arrays = backends.move(arrays, backend)
 
     def read(self, rows: Index) -> Array:
         backend = self.home
@@ -47,15 +54,18 @@ def _within_kernel(
     stored: Design,
     shift: Array,
     effects: tuple[Array, ...],
+    kept: Array | None,
     codes: tuple[Array, ...],
 ) -> Array:
     values = stored.shifted(backend, shift).to_dense()
     for effect, own in zip(effects, codes, strict=True):
         values -= backend.take_rows(effect, own)
-    return values
+    return values if kept is None else values * kept
 
 
-def within(levels: Levels, shift: Floats, effects: Floats | None, rows: Rows) -> Rows:
+def within(
+    levels: Levels, shift: Floats, effects: Floats | None, rows: Rows, kept: Mask | None = None
+) -> Rows:
     """For rows that are all observations. `effects` has a column for each of [X, y]."""
     assert rows.y is not None
     d, own_effects, codes = rows.schema.n_features, [], []
@@ -63,10 +73,15 @@ def within(levels: Levels, shift: Floats, effects: Floats | None, rows: Rows) ->
         for j, own in enumerate(levels.of(rows)):
             own_effects.append(effects[levels.span(j)].take(own.values, axis=0))
             codes.append(_by_table_row(rows, own.codes))
-    X, y = (
-        _Within(table, rows.backend, shift[span], [own[:, span] for own in own_effects], codes)
-        for table, span in ((rows.X, slice(d)), (rows.y, slice(d, None)))
-    )
+
+    def left(table: Table, span: slice) -> Table:
+        of_table, own_kept = (
+            [own[:, span] for own in own_effects],
+            None if kept is None else kept[span],
+        )
+        return _Within(table, rows.backend, shift[span], of_table, codes, own_kept)
+
+    X, y = left(rows.X, slice(d)), left(rows.y, slice(d, None))
     return replace(rows, X=X, y=y, schema=within_schema(rows.schema))
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,15 @@ class Categories:
         among = set(levels)
         return np.array([label in among for label in self._labels])[self._codes]
 
-    def indicator(self, levels: Sequence[Level], rows: Index) -> Floats:
-        """`has_any` as 1 or 0, with NaN for a null."""
-        among = set(levels)
-        values = [np.nan if label is None else float(label in among) for label in self._labels]
-        return np.array(values).take(self._codes[as_key(rows)])
+    def indicator(self, test: Callable[[Level], bool]) -> Floats:
+        """For each row 1 or 0, as its label passes, and NaN for a null."""
+        values = [np.nan if label is None else float(test(label)) for label in self._labels]
+        return np.array(values).take(self._codes)
+
+    def relabelled(self, change: Callable[[Any], Any]) -> Categories:
+        changed = copy.copy(self)
+        vars(changed).update(_labels=list(map(change, self._labels)), _slots={})
+        return changed
 
     @property
     def nulls(self) -> Mask:

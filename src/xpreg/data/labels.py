@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date
@@ -16,6 +17,7 @@ from xpreg.data import integers
 
 #: Counting beats sorting where there are at most so many possible values for each row.
 _COUNTABLE = 4
+_PART = re.compile(r"((?:\\.|[^:\\])*):", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,13 @@ def crossed(columns: Sequence[Labels], name: str) -> Labels:
         texts, codes = texts[left] + ":" + _escaped(column.values)[right], pairs.codes
     values, order = distinct(texts)
     return Labels(values, np.append(order, -1).take(codes), name)
+
+
+def uncrossed(labels: HostArray) -> list[HostArray]:
+    """From `crossed` labels to each column's own, as text."""
+    parts = (_PART.findall(f"{label}:") for label in labels.tolist())
+    columns = zip(*parts, strict=True)
+    return [np.array([re.sub(r"\\(.)", r"\1", text) for text in set(own)]) for own in columns]
 
 
 def _escaped(values: HostArray) -> HostArray:

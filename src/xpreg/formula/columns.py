@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpreg.backends import HostArray
+from xpreg.backends import Floats, HostArray
 from xpreg.data import frames, groups
 from xpreg.data.alignment import row_labels
 from xpreg.data.categories import Categories, is_categorical
 from xpreg.data.files.batches import as_frame, header_of, unwrapped
+from xpreg.data.files.labels import label_test, level_finder
 from xpreg.data.labels import Labels
+from xpreg.data.levels import Column, Level
 from xpreg.data.tables import Index
 from xpreg.errors import InputError, InputTypeError
 from xpreg.formula.text import TextCount
@@ -57,7 +59,8 @@ class Columns:
         self._numbers, self._labels = dict(numbers), dict(labels)
         self.numbering, self.place = numbering, place
         self._tables: dict[str, frames.Frame] = {}
-        self._categories: dict[str, Categories] = {}
+        self._categories: dict[tuple[str, Column | None], Categories] = {}
+        self._indicators: dict[tuple[str, tuple[Level, ...]], Floats] = {}
 
     @classmethod
     def of(cls, data: Any, names: Iterable[str]) -> Columns:
@@ -108,24 +111,42 @@ class Columns:
             series = self._series(name)
             if self.has_labels(name) and series.null_count() < len(series):
                 odd = self.count_text(name).odd_cell if self.is_text(name) else None
+                kind = "text" if self.is_text(name) else "categories"
                 raise InputError(
-                    f"The column {name!r} holds {'text' if odd else 'categories'}, where numbers "
+                    f"The column {name!r} holds {kind}, where numbers "
                     f"are needed{f': it has {odd}' if odd else ''}. Convert it."
                 )
             if self.has_labels(name):
                 self.add(name, np.full(len(self), np.nan))
-            self._tables[name] = frames.Frame("The data", self._series(name).alias(name))
+            table = frames.Frame("The data", self._series(name).alias(name))
+            if table.n_columns != 1:
+                raise InputError(
+                    f"The column {name!r} holds lists. A formula needs a column for each element."
+                )
+            self._tables[name] = table
         return self._tables[name]
 
     def stored(self, name: str, rows: Index) -> HostArray:
         """Its numbers in their own dtype, where they lie if that is possible."""
         return self.table(name).pieces(rows)[0].reshape(-1)
 
-    def categories(self, name: str) -> Categories:
-        if name not in self._categories:
+    def categories(self, name: str, known: Column | None = None) -> Categories:
+        """A label that spells one of the `known` levels, as another source might, is that level."""
+        if (name, None) not in self._categories:
             stored = self._labels[name]
-            self._categories[name] = Categories(stored.series, stored.frame)
-        return self._categories[name]
+            self._categories[name, None] = Categories(stored.series, stored.frame)
+        if known is not None and (name, known) not in self._categories:
+            own, levels = self._categories[name, None], [*(known.levels or ()), *known.unseen]
+            is_known = own.levels_in(range(len(self))).issubset(levels)
+            self._categories[name, known] = (
+                own if is_known else own.relabelled(level_finder(levels))
+            )
+        return self._categories[name, known]
+
+    def indicator(self, name: str, labels: tuple[Level, ...]) -> Floats:
+        if (name, labels) not in self._indicators:
+            self._indicators[name, labels] = self.categories(name).indicator(label_test(labels))
+        return self._indicators[name, labels]
 
     def labels(self, name: str) -> Labels:
         own = groups.of_series(self._labels[name].series)

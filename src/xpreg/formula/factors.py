@@ -46,7 +46,7 @@ class Factor:
 
     def categories(self, columns: Columns) -> Categories:
         if (name := self.expression.column(columns)) is not None:
-            return columns.categories(name)
+            return columns.categories(name, self.column)
         if (key := f"{{{self.name}}}") not in columns:
             import pandas
 
@@ -54,7 +54,7 @@ class Factor:
             whole = np.all(np.isnan(values) | ((values == np.rint(values)) & (abs(values) < 1e15)))
             dtype = "boolean" if self.expression.gives_truth else "Int64" if whole else "float64"
             columns.add(key, pandas.Series(values).astype(dtype))
-        return columns.categories(key)
+        return columns.categories(key, self.column)
 
     def suffixes(self, reduced: bool) -> list[str] | None:
         """What follows the name, in brackets, in each column. None is for one plain column."""

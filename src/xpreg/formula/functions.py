@@ -62,7 +62,7 @@ FUNCTIONS = {
     **{name: _logical(getattr(np, name)) for name in ("logical_and", "logical_or", "logical_not")},
     "isnan": Function(lambda values: np.isnan(values) * 1.0, 1, gives_truth=True),
     "power": Function(_power, 2),
-    "round": Function(np.rint, 1),
+    "round": Function(lambda values, digits: np.rint(values * 10**digits) / 10**digits, 2),
     "clip": Function(np.clip, 3),
     "where": Function(_where, 3),
 }

@@ -21,6 +21,7 @@ from xpreg.formula.transforms import require_formulaic
 #: fixest's firm^year, among the absorbed effects.
 _CARET = re.compile(r"\^(?=[^|(){}]*$)(?=\s*[^\s\d])")
 _ALIAS = re.compile(r"_xpreg_(\d+)_")
+_AVAILABLE = "__formulaic_variables_available__"
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -71,7 +72,7 @@ def parse(
                 categorical.update({} if coding is None else {token.text: coding})
         return tuple(token.text for token in term)
 
-    left, right, effects = _sides(text, [])
+    left, right, effects = _sides(text, header, [])
     absorbed = tuple(_effect(term, header) for term in effects if term != _ONE)
     targets = list(map(read, left))
     taken = [*roles, *(name for own in absorbed for name in own)]
@@ -79,7 +80,7 @@ def parse(
     if "." in text:
         positions = {header.position(name) for name in taken}
         others = [name for j, name in enumerate(header.names) if j not in positions]
-        right = _sides(text, [name for name in others if name in header.data])[1]
+        right = _sides(text, header, [name for name in others if name in header.data])[1]
     if any(len(target) > 1 for target in targets):
         raise InputError("Left of ~, write a product as I(a * b).")
     terms = [read(term) for term in right if term != _ONE]
@@ -89,13 +90,14 @@ def parse(
     )
 
 
-def _sides(text: str, available: list[str]) -> list[list[tuple[_Token, ...]]]:
+def _sides(text: str, header: Header, available: list[str]) -> list[list[tuple[_Token, ...]]]:
     """The terms left of ~, right of it, and after |.
 
     formulaic would find a quoted name within other words too, so it sees only aliases.
     """
     require_formulaic()
     import formulaic
+    from formulaic.parser.algos.tokenize import tokenize
 
     numbers: dict[str, int] = {}
 
@@ -106,23 +108,29 @@ def _sides(text: str, available: list[str]) -> list[list[tuple[_Token, ...]]]:
 
     plain = QUOTED.sub(lambda match: match[1] or f" {alias(match[2])} ", text)
     plain = _CARET.sub(":", plain) if "|" in plain else plain
-    # A dot's columns are spelled as the rest of the formula spells them.
-    spelled = [alias(name) if name in numbers else name for name in available]
-    names = list(numbers)
 
     def restored(text: str, form: str = "`{}`") -> str:
+        names = list(numbers)
         return _ALIAS.sub(lambda match: form.format(names[int(match[1])]), text) if names else text
 
     def token(factor: Any) -> _Token:
         kind = factor.eval_method.value
         return _Token(restored(factor.expr, "{}" if kind == "lookup" else "`{}`"), kind)
 
-    try:
-        context = {"__formulaic_variables_available__": spelled}
-        formula: Any = formulaic.Formula.from_spec(plain, context=context)
-    except Exception as error:  # Python's parser raises its own kinds, and so does a bad token.
-        reason = " ".join(restored(_COLOURS.sub("", str(error))).split())
-        raise InputError(f"The formula cannot be parsed: {reason}") from error
+    def parsed(function: Any, **options: Any) -> Any:
+        try:
+            return function(plain, **options)
+        except Exception as error:  # Python's parser raises its own kinds, and so does a bad token.
+            reason = " ".join(restored(_COLOURS.sub("", str(error))).split())
+            raise InputError(f"The formula cannot be parsed: {reason}") from error
+
+    # A name that is taken away must exist too, and be spelled as the dot spells it.
+    tokens = parsed(lambda text: list(tokenize(text)))
+    words = [own.token for own in tokens if own.kind is own.Kind.NAME and own.token != "."]
+    places = header.positions([restored(word, "{}") for word in words])
+    spellings = {header.names[j]: word for j, word in zip(places, words, strict=True)}
+    spelled = [spellings.get(name) or alias(name) for name in available]
+    formula = parsed(formulaic.Formula.from_spec, context={_AVAILABLE: spelled})
     left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
     parts = right if isinstance(right, tuple) else (right, ())
     if not left or isinstance(left, tuple) or len(parts) > 2:
@@ -136,7 +144,6 @@ def _factor(
     token: _Token, header: Header, context: Mapping[str, Any] | None
 ) -> tuple[Factor, Categorical | None]:
     if token.kind == "lookup":
-        header.position(token.text)
         return Factor(token.text, Variable(token.text)), None
     expression, coding = Reader(token.text, header, context).read()
     if isinstance(expression, Constant) and token.kind != "literal":
@@ -153,6 +160,13 @@ def _effect(term: tuple[_Token, ...], header: Header) -> tuple[str, ...]:
     return names
 
 
+def is_spaced(contrasts: Any) -> bool:
+    """Whether they depend on how far apart the levels are."""
+    from formulaic.transforms.contrasts import PolyContrasts
+
+    return isinstance(contrasts, PolyContrasts)
+
+
 def coded(factor: Factor, contrasts: Any) -> Factor:
     """With formulaic's `contrasts` for its levels."""
     from formulaic.transforms.contrasts import TreatmentContrasts
@@ -167,7 +181,7 @@ def coded(factor: Factor, contrasts: Any) -> Factor:
             (reference,) = set(levels).difference(names)
             return replace(factor, reference=levels.index(reference))
         matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=True), dtype=float)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, IndexError) as error:
         raise InputError(
             f"The contrasts of {factor.name} do not suit its levels {listing(levels)}: {error}"
         ) from error

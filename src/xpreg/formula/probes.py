@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from xpreg.formula.expressions import Code
 
 #: Rows from each part, and from each end of all of them.
 _SPACED, _KEPT = 8, 24
+#: Among so many copies of those rows, a strange one is an outlier.
+_COPIES = 50
 
 
 class Probes(NamedTuple):
@@ -59,6 +62,18 @@ class Probes(NamedTuple):
                 return False
             if not all(map(_same, again.tolist(), (self.values[j] for j in chosen))):
                 return False
+        return all(self._agree_on_a_stranger(code, factor) for factor in (np.nan, 1e3, -1e3))
+
+    def _agree_on_a_stranger(self, code: Code, factor: float) -> bool:
+        """New rows may have the gaps and outliers that these lack. Code may refuse such a row."""
+        import pandas
+
+        numbers = self.rows.select_dtypes("number").astype(float).abs().max()
+        stranger = self.rows[:1].assign(**((numbers + 1) * factor).to_dict()).reset_index(drop=True)
+        together = pandas.concat([self.rows] * _COPIES + [stranger], ignore_index=True)
+        with suppress(InputError), np.errstate(all="ignore"):
+            alone = code.run(stranger, len(stranger)).tolist()
+            return all(map(_same, alone, code.run(together, len(together)).tolist()[-1:]))
         return True
 
 
@@ -69,4 +84,4 @@ def _same(first: Any, second: Any) -> bool:
         return bool(pandas.isna(first) and pandas.isna(second))
     if isinstance(first, float) and isinstance(second, float):
         return bool(np.isclose(first, second, rtol=1e-6, atol=0))
-    return bool(first == second)
+    return bool(np.all(first == second))

@@ -25,7 +25,7 @@ from xpreg.data.streams import HELD_VALUES, Batch
 from xpreg.errors import FileError, located
 from xpreg.formula import columns as raw
 from xpreg.formula.columns import Columns, Stored, Use
-from xpreg.formula.text import NEARLY_ALL, looks_like_number
+from xpreg.formula.text import NEARLY_ALL, first_code, looks_like_number, quoted
 
 _LEVELS = Form.NUMBER_LEVEL, Form.TEXT_LEVEL
 #: So many values tell whether a column of CSV is numbers.
@@ -113,7 +113,7 @@ class Scanned(Data):
 
     @abstractmethod
     def _forms(self, names: list[str]) -> list[Form]:
-        """Of columns as they are: numbers, text, or levels."""
+        """Of columns as they are: numbers, text, levels or, for dates and lists, as stored."""
 
     @abstractmethod
     def _pieces(self, wanted: list[Wanted]) -> Iterable[Piece]: ...
@@ -126,9 +126,10 @@ class Scanned(Data):
         forms = dict(zip(names, self._forms(names), strict=True))
         for name, use in uses.items():
             form = forms.get(name, Form.NUMBER)
-            if use & Use.NUMBERS or (use & Use.EITHER and form is Form.NUMBER):
-                self._numbers.append(Wanted(name))
-            if use & (Use.LABELS | Use.TEXT) or (use & Use.EITHER and form is not Form.NUMBER):
+            is_value = form in (Form.NUMBER, Form.STORED)
+            if use & Use.NUMBERS or (use & Use.EITHER and is_value):
+                self._numbers.append(Wanted(name, Form.NUMBER if use & Use.NUMBERS else form))
+            if use & (Use.LABELS | Use.TEXT) or (use & Use.EITHER and not is_value):
                 self._labels.append(Wanted(name, form if form in _LEVELS else self._label_form))
 
     _label_form = Form.STORED
@@ -188,8 +189,12 @@ def columns_of(piece: Piece, numbers: list[Wanted], labels: list[Wanted]) -> Col
 
 
 def _typed_form(scan: Scan, name: str) -> Form:
-    form = scan.feature_form(name) or Form.TEXT_LEVEL
-    return Form.TEXT if form is Form.NUMBER and scan.holds_text(name) else form
+    """Of a typed column that has no dictionary."""
+    from pyarrow import types
+
+    if types.is_temporal(kind := scan.stored_type(name)) or types.is_nested(kind):
+        return Form.STORED
+    return Form.TEXT if scan.holds_text(name) else Form.NUMBER
 
 
 class Lazy(Scanned):
@@ -199,7 +204,11 @@ class Lazy(Scanned):
         self.header, self.place, self.one_shot = scan.header, scan.header.place, scan.one_shot
 
     def _forms(self, names: list[str]) -> list[Form]:
-        return [_typed_form(self._scan, name) for name in names]
+        forms = {name: self._scan.feature_form(name) or Form.TEXT_LEVEL for name in names}
+        return [
+            _typed_form(self._scan, name) if form is Form.NUMBER else form
+            for name, form in forms.items()
+        ]
 
     def _pieces(self, wanted: list[Wanted]) -> Iterable[Piece]:
         pieces: Iterable[Piece] = self._scan.read(wanted)
@@ -233,7 +242,7 @@ class Files(Scanned):
         self.doubts_missing_words = False
 
     def select(self, uses: Mapping[str, Use]) -> None:
-        self._names = list(uses)
+        self._names, self._uses = list(uses), uses
         super().select(uses)
         self._kinds = {
             name: file_labels.Kind.TEXT
@@ -250,9 +259,9 @@ class Files(Scanned):
         forms = dict(self._dataset.features(names, self._names))
         with open_file(self._dataset.files[0], self._names, self._dataset.options) as scan:
             inner = [name for name in names if name in scan.header and forms[name] is Form.NUMBER]
-            is_text = {name: scan.holds_text(name) for name in inner}
-        forms |= {name: Form.TEXT for name, own in is_text.items() if own}
-        forms |= self._csv_forms([name for name, own in is_text.items() if own is None])
+            untyped = [name for name in inner if scan.stored_type(name) is None]
+            forms |= {name: _typed_form(scan, name) for name in inner if name not in untyped}
+        forms |= self._csv_forms(untyped)
         return [forms[name] for name in names]
 
     def _csv_forms(self, names: list[str]) -> dict[str, Form]:
@@ -267,6 +276,13 @@ class Files(Scanned):
                     _count_first_values(own, column)
                 if all(own.total() >= _SAMPLE for own in counts.values()):
                     break
+        for name, own in counts.items():
+            is_plain = self._uses[name] & (Use.EITHER | Use.NUMBERS) == Use.EITHER
+            if is_plain and _are_numbers(own) and (code := first_code(own)):
+                raise FileError(
+                    f"The column {name!r} has {code!r}, which may be a code or a number. For "
+                    f"categories write C({quoted(name)}), and for a slope I(1 * {quoted(name)})."
+                )
         return {
             name: Form.NUMBER if _are_numbers(own) else Form.TEXT for name, own in counts.items()
         }

@@ -24,7 +24,7 @@ from xpreg.formula.model import Model
 from xpreg.formula.parsing import Parsed
 from xpreg.formula.probes import Probes
 from xpreg.formula.sources import Data
-from xpreg.formula.text import TextCount
+from xpreg.formula.text import TextCount, quoted
 
 _MOST_FEATURES = 1 << 21
 
@@ -188,12 +188,19 @@ def _levels_of_part(
 
 def _with_levels(factor: Factor, found: _Levels, parsed: Parsed) -> Factor:
     if found.text is not None:
-        found.text.require_categories(factor.name, list(in_order(found.present)))
+        written = factor.name if isinstance(factor.expression, Code) else quoted(factor.name)
+        found.text.require_categories(factor.name, written, list(in_order(found.present)))
     contrasts, chosen = parsed.categorical.get(factor.name) or (None, None)
     if chosen is not None and (absent := found.observed.difference(chosen)):
         raise InputError(f"The levels= of {factor.name} leave out {listing(in_order(absent))}.")
     order = dict.fromkeys((found.column.levels or ()) if chosen is None else chosen)
     if not (levels := tuple(level for level in order if level in found.observed)):
         raise InputError(f"{factor.name} has no level: no row with weight is complete.")
+    if chosen is not None and parsing.is_spaced(contrasts) and len(levels) < len(order):
+        absent = set(order).difference(levels)
+        raise InputError(
+            f"No observation has the level {listing(in_order(absent))} of {factor.name}, so its "
+            "polynomials are not identified. Leave it out of levels=, and give scores=."
+        )
     column = Column(factor.name, levels, unseen=in_order(found.present - found.observed))
     return parsing.coded(replace(factor, column=column), contrasts)

@@ -6,6 +6,7 @@ import ast
 import math
 import re
 from collections.abc import Container, Mapping
+from inspect import ismodule
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -92,7 +93,9 @@ class Reader:
             levels = list(self._literal(settings["levels"])) if "levels" in settings else None
             return self._expression(tree.args[0]), Categorical(contrasts, levels)
         except (_NotFixed, TypeError) as error:
-            raise InputError(f"The settings of {self._text} must be plain values.") from error
+            raise InputError(
+                f"The settings of {self._text} must be numbers, text or lists, or names of those."
+            ) from error
 
     def _expression(self, node: ast.expr, *, outermost: bool = False) -> Expression:
         if isinstance(node, ast.Call) and (name := self._function(node)) in TRANSFORMS:
@@ -130,6 +133,8 @@ class Reader:
         return Constant(float(value))
 
     def _call(self, function: str, arguments: list[ast.expr]) -> Expression:
+        if function == "round" and len(arguments) == 1:
+            function = "rint"
         if len(arguments) != FUNCTIONS[function].n_arguments:
             raise _NotFixed
         return Call(function, tuple(map(self._operand, arguments)))
@@ -215,7 +220,11 @@ class Reader:
         kinds = {name: own for name, own in kinds.items() if "_" not in name}
         kinds |= {name: PATSY_COMPAT_TRANSFORMS[name] for name in _CONTRASTS}
         if (kind := kinds.get(ast.unparse(call.func))) is None:
-            return ContrastsRegistry.custom(self._literal(node))
+            if not isinstance(matrix := self._literal(node), list):
+                raise InputError(
+                    f"In {self._text}, give contrasts such as contr.treatment({matrix!r})."
+                )
+            return ContrastsRegistry.custom(matrix)
         keywords = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
         return kind(*map(self._literal, call.args), **keywords)
 
@@ -236,7 +245,9 @@ class Reader:
         ours |= {"I": _identity} if "I" in names else {}
         context = ours | {name: self._context[name] for name in names if name in self._context}
         self._require_known(tree, {*finder.variables, *context})
-        return Code(text, ast.unparse(tree), finder.variables, context)
+        modules = {name: own.__name__ for name, own in context.items() if ismodule(own)}
+        objects = {name: own for name, own in context.items() if name not in modules}
+        return Code(text, ast.unparse(tree), finder.variables, objects, modules)
 
     def _require_known(self, tree: ast.AST, known: Container[str]) -> None:
         """A name that is an operand, or a first argument, and is no one's, is a mistyped column."""
@@ -256,10 +267,18 @@ class _ColumnFinder(ast.NodeTransformer):
 
     def __init__(self, column: Any) -> None:
         self._column = column
+        #: The names that the enclosing lambdas and comprehensions bind.
+        self._bound: list[str] = []
         self.variables: dict[str, str] = {}
 
     def visit(self, node: ast.AST) -> Any:
-        if (name := self._column(node)) is not None:
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):
+            outer, self._bound = self._bound, self._bound + _bound_names(node)
+            self.generic_visit(node)
+            self._bound = outer
+            return node
+        is_bound = isinstance(node, ast.Name) and node.id in self._bound
+        if not is_bound and (name := self._column(node)) is not None:
             self.variables[alias := f"_column_{len(self.variables)}"] = name
             return ast.Name(alias)
         if isinstance(node, ast.Call) and isinstance(function := node.func, ast.Name):
@@ -267,6 +286,13 @@ class _ColumnFinder(ast.NodeTransformer):
             node.func = function  # A column may be named as a function is.
             return node
         return self.generic_visit(node)
+
+
+def _bound_names(node: ast.Lambda | ast.ListComp | ast.GeneratorExp) -> list[str]:
+    if isinstance(node, ast.Lambda):
+        return [own.arg for own in node.args.args]
+    targets = (own for loop in node.generators for own in ast.walk(loop.target))
+    return [own.id for own in targets if isinstance(own, ast.Name)]
 
 
 def _identity(values: Any) -> Any:

@@ -18,7 +18,7 @@ from xpreg.data.levels import in_order
 from xpreg.data.tables import Index, Table, readable, sparse_pays
 from xpreg.design import DenseDesign, Design, SparseDesign
 from xpreg.formula.columns import Columns
-from xpreg.formula.expressions import Code, Variable
+from xpreg.formula.expressions import Code, Variable, staying_infinite
 from xpreg.formula.factors import Entry, Factor, Product, width_of
 
 
@@ -112,7 +112,10 @@ class TermTable(Table):
             for factor, reduced in product[1:]:
                 pairs = itertools.product(made[factor, reduced], entries)
                 with np.errstate(all="ignore"):
-                    entries = [(p + stride * q, u * v) for (q, v), (p, u) in pairs]
+                    entries = [
+                        (p + stride * q, staying_infinite(u * v, (u, v)))
+                        for (q, v), (p, u) in pairs
+                    ]
                 stride *= factor.width(reduced)
             yield product, entries
 

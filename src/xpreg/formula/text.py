@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,15 @@ _CODE = re.compile(r"0\d+", re.ASCII)
 
 def looks_like_number(label: Level) -> bool:
     return not isinstance(label, str) or _DRESSED.fullmatch(label) is not None
+
+
+def first_code(labels: Iterable[Level]) -> Level | None:
+    """Digits that are padded with zeros are codes."""
+    return next((label for label in labels if _CODE.fullmatch(str(label))), None)
+
+
+def quoted(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
 
 
 class TextCount(NamedTuple):
@@ -56,18 +67,30 @@ class TextCount(NamedTuple):
         shares = self.n_numbers / max(1, self.n_cells), n_distinct / max(1, len(labels))
         return max(shares) >= NEARLY_ALL
 
-    def require_categories(self, name: str, labels: list[Level]) -> None:
-        """`labels` are the distinct ones. Digits that are padded with zeros are codes."""
+    def require_categories(self, name: str, written: str, labels: list[Level]) -> None:
+        """`labels` are the distinct ones, and `written` is the factor as a formula has it."""
         if not self.is_nearly_numbers(labels):
+            _refuse_lookalikes(name, written, labels)
             return
-        as_categories = f"for categories, write C({name if name.isidentifier() else f'`{name}`'})"
+        as_categories = f"for categories, write C({written})"
         if self.odd_cell:
             raise InputError(
                 f"The column {name!r} is nearly all numbers, but has {self.odd_cell}. Correct it, "
                 f"or make it a missing value; {as_categories}."
             )
-        if not any(_CODE.fullmatch(str(label)) for label in labels):
+        if first_code(labels) is None:
             raise InputError(
                 f"The column {name!r} holds numbers as text, such as {labels[0]!r}. Convert it; "
                 f"{as_categories}."
+            )
+
+
+def _refuse_lookalikes(name: str, written: str, labels: list[Level]) -> None:
+    seen: dict[str, Level] = {}
+    for label in labels:
+        reading = " ".join(unicodedata.normalize("NFC", str(label)).split())
+        if (other := seen.setdefault(reading, label)) != label:
+            raise InputError(
+                f"The column {name!r} has {other!a} and {label!a}, which read alike. Spell them "
+                f"one way or, to keep them apart, write C({written})."
             )

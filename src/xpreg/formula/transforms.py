@@ -91,6 +91,8 @@ class Scale(Transform):
     def learn(self, summary: Any) -> None:
         (n, mean, squares), (centre, unit, ddof) = summary, self._choices()
         self._require_values(n)
+        if not all(isinstance(own, int | float) for own in (centre, unit, ddof)):
+            raise InputError(f"The settings of {self.name} must be numbers, True or False.")
         centre = mean if centre is True else float(centre)
         if unit is True:
             unit = math.sqrt((squares + n * (mean - centre) ** 2) / (n - ddof)) if n > ddof else 0.0

@@ -127,7 +127,7 @@ class Sandwich(Covariance):
             meat.n_groups,
             None if meat.subtracted is None else bread @ _square_roots(meat.subtracted),
             None if unmeasured is None else P @ unmeasured,
-            scores.widths,
+            scores.noise,
         )
 
 

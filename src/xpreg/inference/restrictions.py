@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from xpreg.data import listing, names
 from xpreg.errors import InputError
 from xpreg.inference.equations import read_equations
 from xpreg.inference.terms import Terms
+
+_IS_ZERO = re.compile(r"==?\s*0\s*$")
 
 
 def read_restrictions(restrictions: Any, values: Any, terms: Terms) -> tuple[Floats, Floats]:
@@ -28,7 +31,7 @@ def read_restrictions(restrictions: Any, values: Any, terms: Terms) -> tuple[Flo
         raise InputError("An equation states its own value. Leave out values=.")
     rows = [
         read_equations(text, terms)
-        if (found := terms.find(text)) is None
+        if (found := terms.find(_IS_ZERO.sub("", text))) is None
         else np.pad(_rows_for(found, terms.features), [(0, 0), (0, 1)])
         for text in texts
     ]

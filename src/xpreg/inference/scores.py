@@ -21,6 +21,7 @@ from xpreg.data.tables import Index
 from xpreg.design import Block, DenseDesign, Design, Origin
 from xpreg.inference import influence
 from xpreg.inference.diagnostics import Diagnostics
+from xpreg.inference.influence import Residuals, Window
 from xpreg.losses import Loss
 
 #: Up to this amplification, whitening the small result is as good as whitening every row.
@@ -35,19 +36,16 @@ class _Plane(NamedTuple):
 
     origin: Origin
     parameters: Array
-    #: For each target, Huber's threshold or a quantile's bandwidth.
-    widths: Array | None = None
+    #: For a loss other than the squared one.
+    window: Window | None = None
 
 
 class Scores:
     """Its results are whitened: a score g counts as Pᵀg, for the `bread_root` P."""
 
     def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
-        self._diagnostics, reduced, solution = (
-            diagnostics,
-            diagnostics.reduced,
-            diagnostics.solution,
-        )
+        self._diagnostics = diagnostics
+        reduced, solution = diagnostics.reduced, diagnostics.solution
         self.source, self.solution = source.recoded(reduced.factor.schema.columns), solution
         self.bread_root = self.whitener = diagnostics.bread_root
         self.n_obs, self.df, self._loss = reduced.factor.counts.n_obs, reduced.df, solution.loss
@@ -64,14 +62,18 @@ class Scores:
         elif reduced.fit_intercept:  # A later part may be sparse.
             self.source = self.source.densified()
         self._plane = _Plane(origin, HOST.from_host(np.vstack([intercept, coef])))
-        #: None for least squares.
-        self.widths: Floats | None = None
+        #: What stands for σ under another loss.
+        self.noise: Floats | None = None
         if not self._loss.is_squared:
-            self.widths = influence.widths(solution, self.df.parameters, self._histogram)
-            self._plane = self._plane._replace(widths=HOST.from_host(self.widths))
+            window, self.noise = influence.window(solution, self._histogram, self._scale_step)
+            self._plane = self._plane._replace(window=window)
 
-    def _histogram(self, units: Floats) -> Floats:
-        return to_host(self.source.reduce(_histogram_kernel, self._plane, units))
+    def _histogram(self, window: Window) -> Floats:
+        return to_host(self.source.reduce(_histogram_kernel, self._plane._replace(window=window)))
+
+    def _scale_step(self, window: Window) -> Floats:
+        sums = self.source.reduce(_log_size_kernel, self._plane._replace(window=window))
+        return self.whitener @ (self.whitener.T @ to_host(sums))
 
     def outer_products(self, leverage_power: int) -> tuple[Floats, int]:
         """For each target Σ gᵢgᵢᵀ / (1 − leverageᵢ)^power, less the rows of leverage 1; and how
@@ -161,31 +163,38 @@ def _features_and_residuals(backend: Backend, block: Block, plane: _Plane) -> tu
     return F, targets - F.matvec(plane.parameters)
 
 
-def _unweighted(backend: Backend, block: Block, plane: _Plane) -> tuple[Design, Array, Array]:
+def _unweighted(backend: Backend, block: Block, plane: _Plane) -> tuple[Design, Residuals, Array]:
     """The weighted features, the residuals as they are, and the weights' roots."""
-    F, residuals = _features_and_residuals(backend, block, plane)
-    roots = backend.xp.sqrt(block.weights_like(backend, residuals[:, 0]))[:, None]
-    return F, residuals / backend.xp.where(roots > 0, roots, 1.0), roots
+    assert plane.window is not None
+    xp, (F, residuals) = backend.xp, _features_and_residuals(backend, block, plane)
+    roots = xp.sqrt(block.weights_like(backend, residuals[:, 0]))[:, None]
+    divisors = xp.where(roots > 0, roots, 1.0)
+    values, widths = residuals / divisors, xp.exp(F.matvec(plane.window.parameters) / divisors)
+    return F, Residuals(values, widths, xp.abs(values) <= plane.window.ties), roots
 
 
 def _pulls(backend: Backend, block: Block, plane: _Plane, loss: Loss) -> tuple[Design, Array]:
-    if plane.widths is None:
+    if plane.window is None:
         return _features_and_residuals(backend, block, plane)
     F, residuals, roots = _unweighted(backend, block, plane)
-    return F, roots * influence.pull(backend.xp, loss, residuals, plane.widths)
+    return F, roots * influence.pull(backend.xp, loss, residuals)
 
 
 def _root_curvatures(
     backend: Backend, block: Block, plane: _Plane, loss: Loss
 ) -> tuple[Design, Array]:
-    assert plane.widths is not None
     F, residuals, _ = _unweighted(backend, block, plane)
-    return F, backend.xp.sqrt(influence.curvature(backend, loss, residuals, plane.widths))
+    return F, backend.xp.sqrt(influence.curvature(backend, loss, residuals))
 
 
-def _histogram_kernel(backend: Backend, block: Block, plane: _Plane, units: Array) -> Array:
+def _histogram_kernel(backend: Backend, block: Block, plane: _Plane) -> Array:
     _, residuals, roots = _unweighted(backend, block, plane)
-    return influence.histogram(backend, residuals / units, backend.cast(roots > 0))
+    return influence.histogram(backend, residuals, backend.cast(roots > 0))
+
+
+def _log_size_kernel(backend: Backend, block: Block, plane: _Plane) -> Array:
+    F, residuals, roots = _unweighted(backend, block, plane)
+    return F.rmatvec(backend, roots * influence.log_sizes(backend.xp, residuals))
 
 
 def _score_kernel(

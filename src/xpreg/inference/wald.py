@@ -34,6 +34,8 @@ def restrictions_test(distribution: SamplingDistribution, L: Floats, values: Flo
     identification = distribution.diagnostics.identification
     if values.shape not in ((), (len(L),)):
         raise InputError(f"values must be one number, or {len(L)}; got {values.shape}.")
+    if distribution.diagnostics.solution.effects is not None and L[:, 0].any():
+        raise InferenceError("The absorbed effects hold the intercept, so it cannot be tested.")
     if not np.all(identification.estimable(L)):
         raise InferenceError("The design does not identify these restrictions: see summary().")
     # The same functions, of [the prediction at the centre, coef].
@@ -87,7 +89,8 @@ def _mean_square(distribution: SamplingDistribution, target: int, L: Floats, e: 
         distribution.covariance.negative_roots,
         distribution.covariance.unmeasured,
     )
-    if not len(e) or not np.all(np.isfinite(root)):
+    too_few_clusters = distribution.covariance.n_groups and len(e) > distribution.df
+    if too_few_clusters or not len(e) or not np.all(np.isfinite(root)):
         return math.nan
     if unmeasured is not None and np.linalg.vector_norm(L @ unmeasured[target]) > UNMEASURED:
         return math.nan

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpreg.backends import Floats, HostArray, Integers
 from xpreg.data import Rows, frames, kinds, listing
+from xpreg.data.files.labels import as_known
 from xpreg.data.groups import Groups, open_groups
 from xpreg.data.labels import Labels, find_labels
 from xpreg.errors import InputError
@@ -30,12 +31,10 @@ def by_label(solution: Solution) -> dict[str, dict[Any, Any]]:
 
 def _as_python(labels: HostArray) -> list[Any]:
     """NumPy would give an instant in nanoseconds as an integer."""
-    if (
-        labels.dtype.kind in "Mm"
-        and (labels == (coarse := labels.astype(f"{labels.dtype.kind}8[us]"))).all()
-    ):
-        return list(coarse.tolist())
-    return list(labels) if labels.dtype.kind in "Mm" else list(labels.tolist())
+    if labels.dtype.kind not in "Mm":
+        return list(labels.tolist())
+    coarse = labels.astype(f"{labels.dtype.kind}8[us]")
+    return list(coarse.tolist() if (labels == coarse).all() else labels)
 
 
 def with_labels(effects: Effects, given: dict[str, Any]) -> dict[str, Any]:
@@ -72,17 +71,19 @@ def row_effects(effects: Effects, rows: Rows, *, refuse_unseen: bool) -> Floats:
         raise InputError(
             f"Row {rows.numbering[rows.index[apart.argmax()]]} combines levels of "
             f"{listing(effects.names)} that the fit's data do not connect, so the sum of their "
-            "effects is not identified. Drop such rows, or predict NaN for them with unseen='nan'."
+            "effects is not identified. Drop such rows, or let predict give NaN with unseen='nan'."
         )
     return np.where((known & linked)[:, None], sums, np.nan)
 
 
 def _levels(name: str, effect: Effect, labels: Labels, refuse_unseen: bool) -> Integers:
     places = find_labels(effect.labels, labels.values)
+    if (spelled := as_known(labels.values[places < 0], effect.labels)) is not None:
+        places[places < 0] = find_labels(effect.labels, spelled)
     absent = labels.values[places < 0]
     if refuse_unseen and len(unseen := absent[find_labels(effect.excluded, absent) < 0]):
         raise InputError(
             f"The absorbed column {name!r} has the unseen level {listing(_as_python(unseen))}. "
-            "Drop those rows, or predict NaN for them with unseen='nan'."
+            "Drop those rows, or let predict give NaN with unseen='nan'."
         )
     return np.append(places, -1).take(labels.codes)

@@ -11,6 +11,7 @@ from xpreg.data.files.batches import as_table
 from xpreg.data.files.dataset import Dataset
 from xpreg.data.files.labels import Kind
 from xpreg.data.files.scan import Form, Piece, Wanted
+from xpreg.data.labels import uncrossed
 from xpreg.errors import InputError
 from xpreg.formula import Arguments, Use
 from xpreg.formula.expressions import Variable
@@ -44,15 +45,18 @@ class Inputs:
                     self._levels[factor.expression.name] = factor.column
             self._first = [Wanted(name) for name, use in uses.items() if use & Use.NUMBERS]
             self._second = [Wanted(name, _form(own)) for name, own in self._levels.items()]
+            for names in (names for names in fit.model.absorbed if len(names) > 1):
+                known |= zip(names, uncrossed(known[":".join(names)]), strict=True)
             for name, use in uses.items():
-                if use != Use.NUMBERS and name not in self._levels:
-                    self._second.append(Wanted(name, Form.TEXT))
-                    if use & Use.TEXT or name in known:
-                        self._kinds[name] = (
-                            Kind.TEXT if use & Use.TEXT else file_labels.kind_of_known(known[name])
-                        )
-                    else:
-                        self._kinds[name] = dataset.kind_of_labels(name, list(uses))
+                if use == Use.NUMBERS or name in self._levels:
+                    continue
+                self._second.append(Wanted(name, Form.TEXT))
+                if use & Use.TEXT:
+                    self._kinds[name] = Kind.TEXT
+                elif name in known:
+                    self._kinds[name] = file_labels.kind_of_known(known[name])
+                else:
+                    self._kinds[name] = dataset.kind_of_labels(name, list(uses))
         self.wanted = [*self._first, *self._second]
 
     def arguments(self, piece: Piece) -> tuple[Any, Any]:

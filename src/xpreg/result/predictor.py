@@ -75,7 +75,8 @@ class Predictor:
         if absorb is None:
             return self.lazily(self.predict, X, "prediction")
         raise InputError(
-            "With Dask, make the labels columns of a frame X, named as the fit's effects are."
+            "With Dask, predict takes the labels from columns of a frame X. Fit with named "
+            "effects, and give X columns of those names."
         )
 
     def residuals(self, X: Any, y: Any, absorb: Any) -> UserArray:
@@ -115,7 +116,7 @@ class Predictor:
         with_targets: bool = False,
     ) -> list[UserArray]:
         """Results for each row, as the caller gets them: sharded as X's rows, if those are."""
-        convert = self._conversion(with_targets and y is None, absorb)
+        convert, weights = self._conversion(with_targets and y is None, absorb, weights)
 
         def over_part(numbering: Index | None, *arguments: Any) -> list[UserArray]:
             rows = self._open(convert, numbering, *arguments)
@@ -137,7 +138,8 @@ class Predictor:
 
     def score(self, X: Any, y: Any, weights: Any, absorb: Any) -> float:
         self.require_target(y)
-        source = open_source(X, y, weights, None, absorb, reading=self.reading(X, y, absorb))
+        reading, weights = self.reading(X, y, weights, absorb)
+        source = open_source(X, y, weights, None, absorb, reading=reading)
         source = Mapped(source, self.predictable, source.schema)
         with source.scope():
             source.count().require_observations()
@@ -171,12 +173,15 @@ class Predictor:
         n_shifted = np.count_nonzero(to_host(self.plane.shift))
         return rows.densified() if n_shifted > 4 * rows.row_width else rows
 
-    def reading(self, X: Any, y: Any, absorb: Any) -> Reading:
+    def reading(self, X: Any, y: Any, weights: Any, absorb: Any) -> tuple[Reading, Any]:
         """For rows that count together, and so leave out the incomplete ones if the fit did."""
-        convert = self._conversion(y is None, absorb)
-        return Reading(self._backend_for(X), self.missing, self.schema, convert=convert)
+        convert, weights = self._conversion(y is None, absorb, weights)
+        return Reading(self._backend_for(X), self.missing, self.schema, convert=convert), weights
 
-    def _conversion(self, with_targets: bool, absorb: Any) -> Conversion | None:
+    def _conversion(
+        self, with_targets: bool, absorb: Any, weights: Any
+    ) -> tuple[Conversion | None, Any]:
+        """With the weights, unless they are one of the columns that it converts."""
         if absorb is not None and (self.effects is None or self.formula):
             source = "the formula's columns" if self.effects else "nowhere: it absorbed none"
             raise InputError(
@@ -184,8 +189,11 @@ class Predictor:
             )
         if self.formula is not None:
             self.formula.require_by_row("so it holds only for the rows of the fit")
-            return Arguments(self.formula, with_targets, any_level=self.unseen == "nan")
-        return None if self.effects is None else functools.partial(with_labels, self.effects)
+            name, weights = (weights, None) if isinstance(weights, str) else (None, weights)
+            return Arguments(self.formula, with_targets, self.unseen == "nan", name), weights
+        if self.effects is None:
+            return None, weights
+        return functools.partial(with_labels, self.effects), weights
 
     def _open(
         self,
@@ -206,7 +214,7 @@ class Predictor:
             convert=convert,
         )
         rows = open_rows(X, y, weights, None, absorb, reading=reading, numbering=numbering)
-        if weights is not None:
+        if rows.weights is not None:
             self.check(rows)
         return self.for_shift(rows)
 

@@ -33,7 +33,8 @@ class Observations(NamedTuple):
     def of(cls, fit: Fit, X: Any, y: Any, weights: Any, absorb: Any, target: int) -> Observations:
         predictor = fit.predictor
         predictor.require_target(y)
-        rows = open_rows(X, y, weights, None, absorb, reading=predictor.reading(X, y, absorb))
+        reading, weights = predictor.reading(X, y, weights, absorb)
+        rows = open_rows(X, y, weights, None, absorb, reading=reading)
         predictor.for_shift(rows).check_values()
         if not len(rows := predictor.predictable(rows).observations()):
             raise InputError("There is no complete row to draw.")

@@ -95,11 +95,7 @@ class Solution:
         explained = self.effects.explained if self.effects else ()
         if explained:
             listed = listing([names[j] for j in explained])
-            warn(
-                RankWarning(
-                    f"The absorbed effects explain {listed}, so no slope is identified there."
-                )
-            )
+            warn(RankWarning(f"Columns that the absorbed effects explain get no slope: {listed}."))
         if not (dependent := [names[j] for j in self.dependent if j not in explained]):
             return
         warn(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -102,22 +102,11 @@ def as_levels(column: Any, levels: Sequence[Level]) -> Any:
     """A dictionary-typed column, with each label that spells one of `levels` as that level."""
     import pyarrow
 
-    known, places = set(levels), dict[str, list[Level]]()
-    chunks = getattr(column, "chunks", [column])
+    known, chunks = set(levels), getattr(column, "chunks", [column])
     each = [chunk.dictionary.to_pylist() for chunk in chunks]
     if all(label in known for labels in each for label in labels):
         return column
-    for level in levels:
-        for spelling in _spellings(level):
-            places.setdefault(spelling, []).append(level)
-
-    def level_of(label: Any) -> Any:
-        if label is None or label in known:
-            return label
-        text = str(label).strip()
-        matches = places.get(text) or places.get(f"={_value(text)}", [])
-        return matches[0] if len(matches) == 1 else label if isinstance(label, Real) else str(label)
-
+    level_of = level_finder(levels)
     found: dict[Any, int] = {}
     codes = [
         pyarrow.array([found.setdefault(level_of(v), len(found)) for v in labels], "int32").take(
@@ -131,6 +120,68 @@ def as_levels(column: Any, levels: Sequence[Level]) -> Any:
     texts = pyarrow.array([level if isinstance(level, str) else None for level in found])
     dictionary = pyarrow.UnionArray.from_sparse(is_text, [numbers, texts])
     return pyarrow.DictionaryArray.from_arrays(pyarrow.concat_arrays(codes), dictionary)
+
+
+def level_finder(levels: Sequence[Level]) -> Callable[[Any], Any]:
+    """It gives the level that a label spells, and any other label as it is."""
+    known, places = set(levels), dict[str, list[Level]]()
+    for level in levels:
+        for spelling in _spellings(level):
+            places.setdefault(spelling, []).append(level)
+
+    def level_of(label: Any) -> Any:
+        if label is None or label in known:
+            return label
+        text = str(label).strip()
+        keys = [text, f"={_value(text)}", *(_spellings(label) if isinstance(label, float) else ())]
+        matches = next(filter(None, map(places.get, keys)), [])
+        return matches[0] if len(matches) == 1 else label if isinstance(label, Real) else str(label)
+
+    return level_of
+
+
+def as_known(labels: HostArray, known: HostArray) -> HostArray | None:
+    """`labels` as `known` has those that they spell, or None where no other spelling can occur."""
+    kinds = {labels.dtype.kind, known.dtype.kind}
+    if not len(labels) or kinds <= set("biu") or (kinds == {"U"} and not _DATE.match(labels[0])):
+        return None
+    if kinds == {"f"} and labels.dtype == known.dtype:
+        return None
+
+    def levels(values: HostArray) -> list[Any]:
+        return list(map(label_text, values)) if values.dtype.kind in "Mm" else list(values.tolist())
+
+    return np.array([label_text(own) for own in map(level_finder(levels(known)), levels(labels))])
+
+
+def spelled_twice(labels: HostArray) -> tuple[Level, Level] | None:
+    """Two of them that are one number or date, if there are such."""
+    seen: dict[str, Level] = {}
+    for label in labels.tolist():
+        values = {f"={_value(label)}"} - {"=None"} if isinstance(label, str) else _spellings(label)
+        for value in values:
+            if (other := seen.setdefault(value, label)) != label:
+                return other, label
+    return None
+
+
+def label_test(wanted: Sequence[Level]) -> Callable[[Level], bool]:
+    """Whether a label is among these. A number equals any text that spells it."""
+    texts = [level.strip() for level in wanted if isinstance(level, str)]
+    of_numbers = {
+        own for level in wanted if not isinstance(level, str) for own in _spellings(level)
+    }
+    of_texts = {own for text in texts for own in _spellings(text)}
+    values = of_numbers | {f"={value}" for value in map(_value, texts) if value}
+
+    def is_among(label: Level) -> bool:
+        if not isinstance(label, str):
+            return label in wanted or not values.isdisjoint(_spellings(label))
+        if label.lower() in _TRUTH:  # Each format has its own letter case for these.
+            return f"={_value(label)}" in values
+        return not of_texts.isdisjoint(_spellings(label)) or f"={_value(label)}" in of_numbers
+
+    return is_among
 
 
 def _spellings(level: Level) -> set[str]:

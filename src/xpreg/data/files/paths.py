@@ -36,9 +36,15 @@ def find_files(path: PathLike | Sequence[PathLike]) -> list[Path]:
     else:
         matches = map(Path, glob.glob(str(place), recursive=True))
         found = [file for file in matches if file.suffix or not file.name.startswith("_")]
-    if not (files := sorted(file for file in found if file.is_file())):
+    if not (files := sorted(filter(Path.is_file, found), key=_natural_order)):
         raise FileError(f"{path}: no such file, and no CSV, Parquet or Arrow file is there.")
     return files
+
+
+def _natural_order(file: Path) -> tuple[list[list[str | int]], Path]:
+    """part.2 comes before part.10."""
+    runs = (enumerate(re.split("([0-9]+)", part)) for part in file.parts)
+    return [[int(run) if j % 2 else run for j, run in own] for own in runs], file
 
 
 def extension(file: Path) -> str:

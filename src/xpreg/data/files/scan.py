@@ -55,6 +55,10 @@ class Scan(ABC):
         """Whether the column is typed as text, or None where the format has no types."""
         return None
 
+    def stored_type(self, name: str) -> Any:
+        """The column's Arrow type, or None where the format has no types."""
+        return None
+
     def counted_unit(self, name: str) -> str | None:
         """The type of a column of periods or durations, which are stored as counts of a unit."""
         return None

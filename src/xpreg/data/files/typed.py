@@ -49,6 +49,9 @@ class TypedScan(Scan):
         dated = types.is_date(kind) or types.is_timestamp(kind) or types.is_duration(kind)
         return not (_is_number(kind) or dated)
 
+    def stored_type(self, name: str) -> Any:
+        return self._types[self.header.position(name)]
+
     def counted_unit(self, name: str) -> str | None:
         field = self._schema.field(self.header.position(name))
         if (unit := str(self._in_pandas(field).get("numpy_type"))).startswith("period"):
