@@ -110,4 +110,7 @@ def test_memory_on_files(measure, quick, tmp_path, name, n_parts):
         }
         need("pandas").DataFrame(columns).to_parquet(tmp_path / f"{part}.parquet")
     fit = partial(xpreg.fit_formula, "y ~ scale(x) * kind | worker + year", tmp_path)
-    measure("a formula on files", name, partial(fit, cov_type="cluster", groups="worker"), rounds=1)
+    xpreg.fit_formula("y ~ x | year", tmp_path / "0.parquet")  # It loads the libraries.
+    measure(
+        "a formula on files", name, partial(fit, cov_type="cluster", groups="worker"), once=True
+    )

@@ -1,5 +1,8 @@
 """Absorbed fits against the regression on every dummy, and against pyfixest."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -132,6 +135,24 @@ def test_a_level_in_another_dtype(rng, ours, theirs):
     assert_close(fit.predict(x, absorb=theirs), fit.predict(x, absorb=ours))
     with pytest.raises(InputError, match="may be one level"):
         xpreg.fit_batches([(x, y, None, None, own) for own in (ours, theirs)])
+
+
+def test_a_stream_leaves_nothing_for_the_garbage_collector(rng):
+    """It runs too seldom to keep memory flat."""
+    X, y, _, labels = panel(rng, n=50_000)
+
+    def peak(n_batches):
+        gc.disable()
+        tracemalloc.start()
+        try:
+            xpreg.fit_batches([(X, y, None, labels, labels)] * n_batches, cov_type="cluster")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+
+    few = max(peak(3), peak(3))
+    assert peak(30) < 1.5 * few
 
 
 def test_penalties_leave_the_effects_free(rng):

@@ -88,11 +88,8 @@ def _weights(rows: Rows, weighted: bool) -> Floats:
 
 def _blocks_of_part(levels: Levels, weighted: bool, rows: Rows) -> _Blocks:
     rows = rows.observations()
-    columns, weights, sizes = (
-        levels.of(rows),
-        _weights(rows, weighted),
-        list(map(len, levels.labels)),
-    )
+    columns, weights = levels.of(rows), _weights(rows, weighted)
+    sizes = list(map(len, levels.labels))
     totals = [
         Tally(own.values, np.bincount(own.codes, weights, len(own.values))[:, None].astype(float))
         for own in columns
@@ -100,13 +97,11 @@ def _blocks_of_part(levels: Levels, weighted: bool, rows: Rows) -> _Blocks:
     codes = [own.values.astype(np.int32).take(own.codes) for own in columns]
 
     def block(i: int, j: int) -> Sparse:
-        if sizes[i] < sizes[j]:  # Many short rows are the quicker to sort.
-            return block(j, i).T
-        return sparse.csr_array((weights, (codes[i], codes[j])), (sizes[i], sizes[j]))
+        pairs = sparse.coo_array((weights, (codes[i], codes[j])), (sizes[i], sizes[j]))
+        return pairs.tocsc() if sizes[i] < sizes[j] else pairs.tocsr()  # Short runs sort quicker.
 
-    return _Blocks(
-        totals, {key: block(*key) for key in itertools.combinations(range(len(sizes)), 2)}
-    )
+    keys = itertools.combinations(range(len(sizes)), 2)
+    return _Blocks(totals, {key: block(*key) for key in keys})
 
 
 def _merge_blocks(most: float, first: _Blocks, second: _Blocks) -> _Blocks:

@@ -244,6 +244,10 @@ class Files(Scanned):
     def select(self, uses: Mapping[str, Use]) -> None:
         self._names, self._uses = list(uses), uses
         super().select(uses)
+        self._labels = [
+            Wanted(own.name, Form.STORED) if self._dataset.holds_integers(own.name) else own
+            for own in self._labels
+        ]
         self._kinds = {
             name: file_labels.Kind.TEXT
             if uses[name] & Use.TEXT

@@ -92,6 +92,18 @@ class Dataset:
                     pieces = map(_with_constants, pieces, itertools.repeat(values))
                 yield from pieces
 
+    def holds_integers(self, name: str) -> bool:
+        """Whether every file types the column so. Then its labels have only one spelling."""
+        import pyarrow
+
+        for file in self.files:
+            if is_text(file):
+                return False
+            with open_file(file, [name], self.options) as scan:
+                if not (name in scan.header and pyarrow.types.is_integer(scan.stored_type(name))):
+                    return False
+        return True
+
     def kind_of_labels(self, name: str, others: Sequence[str]) -> file_labels.Kind:
         """A CSV file has no types, so this reads its labels."""
         kind, units = file_labels.Kind.VALUES, dict[str | None, Path]()

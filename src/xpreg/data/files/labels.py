@@ -72,6 +72,9 @@ def by_value(column: Any, kind: Kind) -> Any:
         return (_value(text) or text) if kind == Kind.VALUES else _spelling(text)
 
     whole = column.combine_chunks() if isinstance(column, pyarrow.ChunkedArray) else column
+    if kind == Kind.VALUES:
+        with suppress(pyarrow.ArrowInvalid):  # Whole numbers need no look at each label.
+            return pyarrow.chunked_array([whole.cast(pyarrow.int64())])
     coded = whole.dictionary_encode()
     spellings = pyarrow.array(map(respelled, coded.dictionary.to_pylist()), pyarrow.string())
     values = _as_numbers(spellings) if kind == Kind.VALUES else spellings
