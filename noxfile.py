@@ -35,9 +35,14 @@ xpreg.plot.line(fit, X, y).figure.savefig("line.png")
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv"
 CUDA_SOURCE = "tests/backends/cuda/test_kernels.py"
-#: Slow tests of readers and of other libraries. The cross-route cases give those both kernels.
-APART_FROM_KERNELS = ["backends/cuda", "data/files", "data/test_shards.py", "formula"]
-APART_FROM_KERNELS += ["solve/test_stacked.py", "inference/test_sandwiches.py", "test_cli.py"]
+#: What the compiled kernels would otherwise do. The cross-route cases give all else both kinds.
+OF_KERNELS = ["factor", "design", "backends/compiled", "descent/test_plain.py", "test_extremes.py"]
+OF_KERNELS += [
+    "solve/test_certified.py",
+    "solve/test_properties.py",
+    "data/test_frames.py",
+    "result",
+]
 WARNINGS = "-Wall -Wextra -Werror"
 
 
@@ -85,12 +90,12 @@ def tests(session):
 
 @nox.session
 def no_compiler(session):
-    """An install where the C compiler fails, and the tests of NumPy on its array-API kernels."""
+    """An install where the C compiler fails, and the core tests on NumPy's array-API kernels."""
     session.install("-e", ".[test]")
     env, options = build_apart(session, CC="false")
     require_kernels(session, "array API, as the C extension was not built", env)
-    options += [f"--ignore=tests/{name}" for name in APART_FROM_KERNELS]
-    pytest(session, *options, "tests", "-k", "not (jax or torch or strict)", env=env)
+    tests = [f"tests/{name}" for name in OF_KERNELS]
+    pytest(session, *options, *tests, "-k", "not (jax or torch or strict)", env=env)
 
 
 @nox.session

@@ -150,6 +150,15 @@ def jax():
 
 
 @pytest.fixture
+def quick_compiles():
+    """For tests of where JAX's arrays lie, or of its derivatives, which mostly wait for XLA."""
+    config = pytest.importorskip("jax").config
+    config.update("jax_disable_most_optimizations", True)
+    yield
+    config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def pd():
     return pytest.importorskip("pandas")
 

@@ -15,6 +15,7 @@ from xpreg.errors import InputError
 
 jax = pytest.importorskip("jax")
 P = jax.sharding.PartitionSpec
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 #: The mesh's shape, and how X and y lie on it.
 LAYOUTS = {

@@ -64,7 +64,7 @@ def test_jit_and_vmap(jax, rng, x64):
 
 
 @pytest.mark.parametrize(("n", "alpha"), [(25, None), (25, 0.3), (3, None), (3, 0.3)])
-def test_gradients_match_finite_differences(jax, rng, n, alpha):
+def test_gradients_match_finite_differences(jax, quick_compiles, rng, n, alpha):
     from jax.test_util import check_grads
 
     def solve(X, y, w, *penalty):
