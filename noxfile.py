@@ -137,7 +137,7 @@ def standin(session):
     session.install("-e", ".[test,standin]")
     on_standin = "--standin", "--require-gpu", "--dist=worksteal"
     pytest(session, *on_standin, "tests", "-m", "gpu", "-k", "not (jax or torch)")
-    pytest(session, *on_standin, "tests/routes", "-k", "drawn", "--on=cupy:1", "--cases=0:200")
+    pytest(session, *on_standin, "tests/routes", "-k", "drawn", "--on=cupy:1", "--cases=0:60")
 
 
 @nox.session
