@@ -135,6 +135,17 @@ def test_a_level_in_another_dtype(rng, ours, theirs):
     assert_close(fit.predict(x, absorb=theirs), fit.predict(x, absorb=ours))
     with pytest.raises(InputError, match="may be one level"):
         xpreg.fit_batches([(x, y, None, None, own) for own in (ours, theirs)])
+    with pytest.raises(InputError, match="may be one level"):
+        xpreg.fit_batches([(x, y, None, own) for own in (ours, theirs)], cov_type="cluster")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "M8[s]"])
+def test_labels_that_one_file_has_as_text(rng, pd, tmp_path, dtype):
+    data = pd.DataFrame({"y": rng.normal(size=20), "k": (np.arange(20) % 2).astype(dtype)})
+    data.to_parquet(tmp_path / "0.parquet")
+    data.astype({"k": str}).to_parquet(tmp_path / "1.parquet")
+    with pytest.raises(InputError, match="one type"):
+        xpreg.fit_formula("y ~ 1 | k", tmp_path)
 
 
 def test_a_stream_leaves_nothing_for_the_garbage_collector(rng):

@@ -10,10 +10,9 @@ import numpy as np
 
 from xpreg.backends import HOST, HostArray, Integers, Mask
 from xpreg.data import Rows, Source
-from xpreg.data.files.labels import spelled_twice
+from xpreg.data.files.labels import dtype_names
 from xpreg.data.labels import Labels, find_labels, union
 from xpreg.data.tally import Tally, merge_each
-from xpreg.errors import InputError
 from xpreg.factor import ColumnMoments
 
 
@@ -77,15 +76,6 @@ class Census(NamedTuple):
             list(map(set.union, self.kinds, other.kinds)),
         )
 
-    def require_one_spelling(self) -> None:
-        """Parts that differ in dtype may spell one level in two ways."""
-        for kinds, own in zip(self.kinds, self.counts, strict=True):
-            if len(kinds) > 1 and kinds & {"U", "float32"} and (pair := spelled_twice(own.labels)):
-                raise InputError(
-                    f"The absorbed labels {pair[0]!r} and {pair[1]!r} may be one level, as the "
-                    "batches give them in different dtypes. Give that column one dtype."
-                )
-
 
 def _census_of_part(rows: Rows) -> Census:
     assert rows.absorb is not None
@@ -98,8 +88,7 @@ def _census_of_part(rows: Rows) -> Census:
     present = [own.labels for own in counts]
     if len(observed) < len(rows.absorb):
         present = [own.values for own in rows.absorb[:].columns]
-    dtypes = ([own.labels.dtype] * bool(len(own.labels)) for own in counts)
-    kinds = [{"U" if dtype.kind == "U" else dtype.name for dtype in own} for own in dtypes]
+    kinds = [dtype_names(own.labels) for own in counts]
     return Census(moments, counts, present, [own.values for own in clusters], kinds)
 
 

@@ -15,6 +15,7 @@ from xpreg.absorb.within import level_sums, within, within_schema
 from xpreg.arguments import require_moderate
 from xpreg.backends import HOST, Floats, Mask, to_host
 from xpreg.data import EPSILON, Schema, Source
+from xpreg.data.files.labels import require_one_spelling
 from xpreg.data.labels import find_labels
 from xpreg.errors import ConvergenceError, InputError, TooLargeError
 from xpreg.factor import ColumnMoments, Factor, factorise
@@ -64,7 +65,8 @@ def solve(source: Source, problem: Problem, solver: Solver) -> tuple[Solution, S
     moments, levels = census.moments, Levels(tuple(own.labels for own in census.counts))
     schema, of_all = moments.counts.schema, moments.counts
     of_all.require_observations()
-    census.require_one_spelling()
+    for labels, dtypes in zip(levels.labels, census.kinds, strict=True):
+        require_one_spelling("absorb", labels, dtypes)
     _require_memory(levels, schema)
     counts = np.concat([own.sums[:, 0] for own in census.counts]).astype(np.int64)
     counts = without_singletons(source, levels, counts)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from xpreg.backends import MEBIBYTE, Floats, HostArray
 from xpreg.data import Rows
+from xpreg.data.files.labels import dtype_names, require_one_spelling
 from xpreg.data.labels import Labels, distinct, find_labels
 from xpreg.data.tally import Tally, merge_each, tally
 from xpreg.errors import InputError
@@ -17,11 +19,17 @@ from xpreg.inference.scores import RowScores, Scores
 
 #: There may be a cell for each row. Past this size, their sums are taken a share at a time.
 _CELL_BYTES = 128 * MEBIBYTE
+#: For each kind of cluster, its sums and the dtypes that its labels came in.
+_Sums: TypeAlias = tuple[list[Tally], list[set[str]]]
 
 
 def cluster_sums(scores: Scores) -> list[Tally]:
     """One for each column of the rows' groups."""
-    return scores.source.map_parts(functools.partial(_by_cluster, scores.each_row), merge_each)
+    over_part = functools.partial(_by_cluster, scores.each_row)
+    sums, dtypes = scores.source.map_parts(over_part, _merge)
+    for own, names in zip(sums, dtypes, strict=True):
+        require_one_spelling("groups", own.labels, names)
+    return sums
 
 
 def outer_products(scores: Scores, sums: Floats) -> Floats:
@@ -44,11 +52,16 @@ def cell_products(scores: Scores, clusters: Sequence[Tally]) -> tuple[Floats, in
     return np.sum(products, axis=0), n_cells
 
 
-def _by_cluster(each_row: RowScores, rows: Rows) -> list[Tally]:
+def _by_cluster(each_row: RowScores, rows: Rows) -> _Sums:
     if rows.groups is None:
         raise InputError("cov_type='cluster' needs groups=, or a label in each batch.")
     observed = rows.observations()
-    return tally(observed, observed.labels(rows.groups), each_row.reader(rows), each_row.width)
+    sums = tally(observed, observed.labels(rows.groups), each_row.reader(rows), each_row.width)
+    return sums, [dtype_names(own.labels) for own in sums]
+
+
+def _merge(first: _Sums, second: _Sums) -> _Sums:
+    return merge_each(first[0], second[0]), list(map(set.union, first[1], second[1]))
 
 
 def _by_cell(

@@ -23,6 +23,7 @@ from xpreg.data.totals import Totals
 from xpreg.errors import FileError
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FREELY_SPELLED = "bool", "timestamp"
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,12 @@ class Dataset:
     def kind_of_labels(self, name: str, others: Sequence[str]) -> file_labels.Kind:
         """A CSV file has no types, so this reads its labels."""
         kind, units = file_labels.Kind.VALUES, dict[str | None, Path]()
+        spelled_freely = None  # A file whose values have many spellings as text.
         for file in self.files:
             with open_file(file, [name, *others], self.options) as scan:
                 units.setdefault(scan.counted_unit(name) if name in scan.header else None, file)
+                if name in scan.header and str(scan.stored_type(name)).startswith(_FREELY_SPELLED):
+                    spelled_freely = file
                 if kind != file_labels.Kind.TEXT:
                     kind = max(kind, _kind_of_labels(file, scan, name))
         if len(units) > 1:
@@ -117,6 +121,11 @@ class Dataset:
                 f"The labels in {name!r} are periods or durations, which "
                 f"{listing([str(file) for file in units.values()])} store in different ways. "
                 "Save them as text or dates in every file."
+            )
+        if spelled_freely and kind == file_labels.Kind.TEXT:
+            raise FileError(
+                f"The labels in {name!r} are truth values or times in {spelled_freely}, and text "
+                "in another file. Give that column one type."
             )
         return kind
 

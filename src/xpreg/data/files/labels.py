@@ -17,6 +17,7 @@ from xpreg.backends import HostArray
 from xpreg.data.files.csv.options import MISSING
 from xpreg.data.labels import label_text
 from xpreg.data.levels import Level
+from xpreg.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(
@@ -157,15 +158,24 @@ def as_known(labels: HostArray, known: HostArray) -> HostArray | None:
     return np.array([label_text(own) for own in map(level_finder(levels(known)), levels(labels))])
 
 
-def spelled_twice(labels: HostArray) -> tuple[Level, Level] | None:
-    """Two of them that are one number or date, if there are such."""
+def dtype_names(labels: HostArray) -> set[str]:
+    """For `require_one_spelling`. Text of any length is one dtype, and no labels have none."""
+    return {"U" if labels.dtype.kind == "U" else labels.dtype.name} if len(labels) else set()
+
+
+def require_one_spelling(role: str, labels: HostArray, dtypes: set[str]) -> None:
+    """Parts that gave `labels` in different `dtypes` may spell one number or date in two ways."""
+    if len(dtypes) < 2 or not dtypes & {"U", "float32"}:
+        return
     seen: dict[str, Level] = {}
     for label in labels.tolist():
         values = {f"={_value(label)}"} - {"=None"} if isinstance(label, str) else _spellings(label)
         for value in values:
             if (other := seen.setdefault(value, label)) != label:
-                return other, label
-    return None
+                raise InputError(
+                    f"The labels {other!r} and {label!r} of {role} may be one level, as the "
+                    "batches give them in different dtypes. Give that column one dtype."
+                )
 
 
 def label_test(wanted: Sequence[Level]) -> Callable[[Level], bool]:
